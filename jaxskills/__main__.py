@@ -1,0 +1,5 @@
+import sys
+
+from jaxskills.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Learners. Each is a pure `train(key, smdp, ...)` that can be jitted and mapped."""

@@ -1,0 +1,265 @@
+"""Tabular Q-learning on a semi-MDP (Sutton, Precup and Singh 1999)."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxskills import hardware
+from jaxskills.hardware import put, take
+from jaxskills.hyperparameters import MAX_STEPS, QLearning
+from jaxskills.options import Outcome, SemiMDP, Table
+
+_TRACED = [field.name for field in dataclasses.fields(QLearning) if field.name != "actors"]
+
+
+def _unflatten(actors: int, leaves: Any) -> QLearning:
+    settings = object.__new__(QLearning)  # JAX passes placeholders that no range check accepts
+    vars(settings).update(zip(_TRACED, leaves, strict=True), actors=actors)
+    return settings
+
+
+# Every setting but `actors` is data, so one compiled program serves a whole grid.
+jax.tree_util.register_pytree_node(
+    QLearning, lambda s: ([getattr(s, name) for name in _TRACED], s.actors), _unflatten
+)
+
+
+class Evaluation(NamedTuple):
+    """One episode of the greedy policy."""
+
+    episode_return: jax.Array  # [] not discounted
+    length: jax.Array  # [] primitive steps
+    terminated: jax.Array  # [] it ended the task, rather than ran out of time
+
+
+class Result(NamedTuple):
+    q: jax.Array  # [states, columns] minus infinity where unavailable
+    policy: jax.Array  # [states] the first column with the highest value
+    visits: jax.Array  # [states, columns] how often each entry was updated
+    curve: Evaluation  # [evaluations]
+    decisions: jax.Array  # [evaluations] how many had been learned from
+
+
+class _Values(NamedTuple):
+    """Q, with what the next visit to each state needs. A decision then scans one row, not two."""
+
+    q: jax.Array  # [states, columns]
+    best: jax.Array  # [states]
+    plan: jax.Array  # [states] the column to choose, drawn anew at each update
+
+
+class _Experience(NamedTuple):
+    """A decision that has run, and what its entry should move to."""
+
+    state: jax.Array
+    column: jax.Array
+    length: jax.Array
+    value: jax.Array
+    target: jax.Array
+
+
+class _Learner(NamedTuple):
+    values: _Values
+    visits: jax.Array  # [states, columns]
+    slots: Any  # [actors]
+    steps: jax.Array  # []
+    decisions: jax.Array  # []
+    # Learned from in the next pass. An evaluation can then fall on an exact step, and a pass
+    # writes the values before it reads them, which lets XLA update them in place.
+    pending: _Experience
+
+
+def initial_values(levels: jax.Array, settings: QLearning) -> jax.Array:
+    """The first Q-value of each choice, [choices]: FraCOs' bias, annealed by depth (A.9)."""
+    root = jnp.where(settings.anneal_bias, levels.max() - levels + 1, 1)
+    factor = jnp.where(levels > 0, jnp.float32(settings.bias) ** (1 / root), 1)
+    return jnp.float32(settings.initial_q * factor)
+
+
+def target(outcome: Outcome, best_next: jax.Array) -> jax.Array:
+    """`reward + gamma ** length * best_next`. A time-out bootstraps, and a terminal state not."""
+    return outcome.reward + jnp.where(outcome.terminated, 0, outcome.discount * best_next)
+
+
+def epsilon_greedy(
+    q: jax.Array, state: jax.Array, epsilon: ArrayLike, bits: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A state's best value, and a column drawn by the random `bits`.
+
+    The draw is uniform among the best columns or, with chance `epsilon`, among all available ones.
+    """
+    width = q.shape[1]
+    # Unrolled scalar reads: XLA compiles a reduction to a loop that costs more than a short row,
+    # and reading a whole row just after writing to it can make XLA copy the table.
+    over_columns = partial(lax.fori_loop, 0, width, unroll=min(width, 32))
+
+    def higher(column: jax.Array, best: jax.Array) -> jax.Array:
+        return jnp.where(best > take(q, state, column), best, take(q, state, column))
+
+    def luckier(column: jax.Array, carry: tuple[jax.Array, jax.Array]) -> Any:
+        # Each column has a random priority, whose low bits say which column it is.
+        luck, top = carry
+        priority = jnp.where(take(q, state, column) >= floor, luck + jnp.uint32(column), 0)
+        return luck * np.uint32(0x915F77F5), jnp.maximum(top, priority)
+
+    best = over_columns(higher, jnp.float32(-jnp.inf))
+    explores = (bits >> 8) < jnp.uint32(epsilon * 2**24)
+    floor = jnp.where(explores, jnp.finfo(jnp.float32).min, best)
+    _, top = over_columns(luckier, (_mix(bits) << 16, jnp.uint32(0)))
+    return best, jnp.int32(top & 0xFFFF)
+
+
+def evaluate(key: jax.Array, smdp: SemiMDP, policy: jax.Array) -> Evaluation:
+    """Run one episode of `policy`, which has a column for each state."""
+
+    def decide(carry: tuple[Any, Evaluation, jax.Array]) -> tuple[Any, Evaluation, jax.Array]:
+        slot, (total, length, _), _ = carry
+        column = take(policy, smdp.situation(slot).index)
+        slot, last = smdp.decide(jax.random.fold_in(key, length + 1), slot, column)
+        outcome = last.outcome
+        so_far = Evaluation(total + outcome.raw_reward, length + outcome.length, outcome.terminated)
+        return slot, so_far, outcome.terminated | last.truncated
+
+    false = jnp.bool_(False)
+    start = smdp.reset(jax.random.fold_in(key, 0)), Evaluation(jnp.float32(0), jnp.int32(0), false)
+    return lax.while_loop(lambda carry: ~carry[2], decide, (*start, false))[1]
+
+
+def train(key: jax.Array, smdp: SemiMDP, settings: QLearning, evaluate_at: Any) -> Result:
+    """Learn one task from scratch. Map over keys, tables or settings for a batch.
+
+    Args:
+        evaluate_at: The budget in primitive steps, or rising step counts that end in it. Each
+            evaluation sees the decisions that had ended by its step.
+    """
+    result: Result = _train(key, smdp, settings, check_marks(evaluate_at))
+    return result
+
+
+def train_tasks(key: jax.Array, tables: Table, settings: QLearning, evaluate_at: Any) -> Result:
+    """`train` on each of a batch of tables, with results in NumPy."""
+    return train_together([key], [tables], settings, evaluate_at)[0]
+
+
+def train_together(
+    keys: Sequence[jax.Array], batches: Sequence[Table], settings: QLearning, evaluate_at: Any
+) -> list[Result]:
+    """`train_tasks` for each key and batch, as one program where their shapes allow it.
+
+    A task's result depends only on its batch's key and its place in that batch.
+    """
+    shapes = [tuple(x.shape for x in jax.tree.leaves(tables)) for tables in batches]
+    results: dict[int, Result] = {}
+    for shape in set(shapes):
+        alike = [i for i, other in enumerate(shapes) if other == shape]
+        group = [keys[i] for i in alike], [batches[i] for i in alike]
+        trained = jax.device_get(_train_batches(*group, settings, check_marks(evaluate_at)))
+        results.update(zip(alike, trained, strict=True))
+    return [results[i] for i in range(len(batches))]
+
+
+def check_marks(evaluate_at: Any) -> Any:
+    """The steps to evaluate at as an array, refused unless they rise to a valid budget."""
+    if not isinstance(evaluate_at, jax.core.Tracer):
+        evaluate_at = np.atleast_1d(evaluate_at)
+        if evaluate_at.size == 0 or not 1 <= evaluate_at[-1] <= MAX_STEPS:
+            raise ValueError(f"the budget must be from 1 to {MAX_STEPS:,} steps, not {evaluate_at}")
+        if (np.diff(evaluate_at) < 0).any():
+            raise ValueError(f"the steps to evaluate at must rise, and {evaluate_at} do not")
+    return evaluate_at.astype(np.int32).reshape(-1)
+
+
+@jax.jit
+def _train_batches(
+    keys: list[jax.Array], batches: list[Table], settings: QLearning, marks: jax.Array
+) -> list[Result]:
+    tasks = len(batches[0].start)
+    task_keys = jnp.concatenate([jax.random.split(key, tasks) for key in keys])
+    tables = jax.tree.map(lambda *x: jnp.concatenate(x), *batches)
+    result = jax.vmap(_train, in_axes=(0, 0, None, None))(task_keys, tables, settings, marks)
+    parts = [slice(i * tasks, (i + 1) * tasks) for i in range(len(keys))]
+    return [jax.tree.map(itemgetter(part), result) for part in parts]
+
+
+@jax.jit
+def _train(key: jax.Array, smdp: SemiMDP, settings: QLearning, marks: jax.Array) -> Result:
+    seed_key, key = jax.random.split(key)
+    seed = jax.random.bits(seed_key, (), jnp.uint32)
+    choices, available = smdp.columns()
+    if choices.shape[1] > 0xFFFF:
+        raise ValueError(f"a state has {choices.shape[1]:,} choices; the limit is 65,535")
+    q = jnp.where(available, initial_values(smdp.levels, settings)[choices], -jnp.inf)
+    states = jnp.arange(len(q))
+    draw = jax.vmap(epsilon_greedy, in_axes=(None, 0, None, 0))
+    values = _Values(q, *draw(q, states, settings.epsilon, _random_bits(seed, -1 - states)))
+    # An arbitrary environment may use operations that a kernel cannot hold.
+    learn = hardware.kernel(_learn) if isinstance(smdp, Table) else _learn
+    return learn(key, seed, smdp, settings, marks, values)
+
+
+def _learn(
+    key: jax.Array,
+    seed: jax.Array,
+    smdp: SemiMDP,
+    settings: QLearning,
+    marks: jax.Array,
+    values: _Values,
+) -> Result:
+    reset_key, world_key, evaluation_key = jax.random.split(key, 3)
+    decay = settings.anneal_alpha / marks[-1]
+
+    def act(values: _Values, slots: Any, decision: jax.Array) -> tuple[Any, _Experience]:
+        actor = lax.rem(decision, jnp.int32(settings.actors))
+        slot = jax.tree.map(lambda x: take(x, actor), slots)
+        state = smdp.situation(slot).index
+        column = take(values.plan, state)
+        slot, last = smdp.decide(jax.random.fold_in(world_key, decision), slot, column)
+        aim = target(last.outcome, take(values.best, last.after.index))
+        pending = _Experience(
+            state, column, last.outcome.length, take(values.q, state, column), aim
+        )
+        return jax.tree.map(lambda x, new: put(x, new, actor), slots, slot), pending
+
+    def update(learner: _Learner) -> _Learner:
+        values, visits, slots, steps, decisions, (state, column, length, value, aim) = learner
+        alpha = settings.alpha * (1 - decay * steps)
+        q = put(values.q, value + alpha * (aim - value), state, column)
+        best, plan = epsilon_greedy(q, state, settings.epsilon, _random_bits(seed, decisions))
+        values = _Values(q, put(values.best, best, state), put(values.plan, plan, state))
+        visits = put(visits, take(visits, state, column) + 1, state, column)
+        slots, pending = act(values, slots, decisions + 1)
+        return _Learner(values, visits, slots, steps + length, decisions + 1, pending)
+
+    def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
+        learner = lax.while_loop(lambda x: x.steps + x.pending.length <= mark, update, learner)
+        policy = learner.values.q.argmax(axis=1)
+        episode = evaluate(jax.random.fold_in(evaluation_key, mark), smdp, policy)
+        return learner, (episode, learner.decisions)
+
+    zero = jnp.int32(0)
+    slots = jax.vmap(smdp.reset)(jax.random.split(reset_key, settings.actors))
+    slots, pending = act(values, slots, zero)
+    learner = _Learner(values, jnp.zeros(values.q.shape, jnp.int32), slots, zero, zero, pending)
+    learner, (curve, decisions) = lax.scan(learn_until, learner, marks)
+    q = learner.values.q
+    return Result(q, q.argmax(axis=1), learner.visits, curve, decisions)
+
+
+def _random_bits(seed: jax.Array, counter: jax.Array) -> jax.Array:
+    """A mixed Weyl sequence. JAX's own generator would cost more than the rest of a decision."""
+    return _mix(seed + jnp.uint32(counter) * jnp.uint32(0x9E3779B9))
+
+
+def _mix(x: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

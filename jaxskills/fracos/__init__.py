@@ -1,0 +1,7 @@
+"""Fracture Cluster Options (Cannon and Şimşek, ICLR 2025)."""
+
+from jaxskills.fracos.discovery import discover
+from jaxskills.fracos.hierarchy import Hierarchy
+from jaxskills.hyperparameters import PAPER_FRACOS, Fracos
+
+__all__ = ["PAPER_FRACOS", "Fracos", "Hierarchy", "discover"]

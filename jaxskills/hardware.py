@@ -1,0 +1,73 @@
+"""What differs between a CPU and an accelerator: how a batch of long loops is best run.
+
+An accelerator runs the batch side by side. A CPU is fastest with one loop at a time, whose
+tables then stay in its cache.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import sequential_vmap
+from jax.experimental.xla_metadata import set_xla_metadata
+
+T = TypeVar("T")
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def kernel(loop: Callable[..., T]) -> Callable[..., T]:
+    """On a CPU, compile `loop` into one native function, and `vmap` it one item at a time.
+
+    XLA otherwise dispatches each operation of a loop's body by itself, which costs some twenty
+    times the arithmetic of a scalar loop. It avoids that for loops over small arrays by moving
+    them into a call marked `xla_cpu_small_call`; this sets the same mark at any size. Such a call
+    cannot hold a scatter, sort or callback, so `loop` must update arrays with `put`.
+    """
+    if not on_cpu():
+        return loop
+
+    def marked(*args: Any) -> T:
+        # XLA aborts on such a call if an argument goes unused, so each is returned and kept.
+        outputs = jax.jit(lambda *args: (loop(*args), lax.optimization_barrier(args)))(*args)
+        # Marking a value marks the operation that made it, here the whole call.
+        outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+        result: T = lax.optimization_barrier(outputs)[0]
+        return result
+
+    one_at_a_time: Callable[..., T] = sequential_vmap(marked)
+    return one_at_a_time
+
+
+def take(array: jax.Array, *index: Any) -> jax.Array:
+    """`array[index]` for scalar indices, without the cost of allowing negative ones."""
+    rest = array.shape[len(index) :]
+    sizes = (1,) * len(index) + rest
+    return lax.dynamic_slice(array, _corner(array, index), sizes).reshape(rest)
+
+
+def put(array: jax.Array, value: jax.Array, *index: Any) -> jax.Array:
+    """`array.at[index].set(value)` for scalar indices, without a scatter."""
+    piece = jnp.asarray(value, array.dtype)[(None,) * len(index)]
+    corner = _corner(array, index)
+    return lax.dynamic_update_slice(array, piece, corner)
+
+
+def _corner(array: jax.Array, index: tuple[Any, ...]) -> list[jax.Array]:
+    return [jnp.asarray(i, jnp.uint32) for i in index + (0,) * (array.ndim - len(index))]
+
+
+def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two pytrees, for a scalar condition."""
+    result: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+    return result

@@ -1,0 +1,118 @@
+"""The semi-MDP that learners see, whether a table or the executor is behind it."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import jax
+from jax import lax
+
+from jaxskills.hardware import select
+
+Extras = TypeVar("Extras")
+
+
+class Situation(NamedTuple):
+    """A state, as a learner knows it."""
+
+    obs: Any
+    index: jax.Array  # [] the state's number, or -1 in a world without any
+    mask: jax.Array  # [choices] which can be made
+
+
+class Outcome(NamedTuple):
+    """What a choice has yielded, from its first primitive step to its last."""
+
+    reward: jax.Array  # [] discounted from the first step
+    raw_reward: jax.Array  # [] not discounted
+    discount: jax.Array  # [] gamma ** length, even where the episode terminates
+    length: jax.Array  # [] primitive steps
+    terminated: jax.Array  # [] the task ended: do not bootstrap
+    cut_short: jax.Array  # [] the option gave up part of what it set out to do
+
+
+class Transition(NamedTuple):
+    """One decision. It never spans two episodes."""
+
+    before: Situation
+    choice: jax.Array  # []
+    outcome: Outcome
+    after: Situation  # the state really reached, not the reset that may follow it
+    truncated: jax.Array  # [] the time limit fell: bootstrap from `after`, unless terminated
+    valid: jax.Array  # [] false while the option is still running
+
+
+class SemiMDP(Protocol):
+    """A world with options added. A slot is one actor's place in it, and resets by itself."""
+
+    def columns(self) -> tuple[jax.Array, jax.Array]:
+        """For tabular learners: each column's choice and its mask, both [states, columns]."""
+        ...
+
+    @property
+    def levels(self) -> jax.Array:
+        """The level of each choice, [choices], with 0 for primitive actions."""
+        ...
+
+    def reset(self, key: jax.Array) -> Any:
+        """A slot at the start of an episode."""
+        ...
+
+    def situation(self, slot: Any) -> Situation:
+        """Where the slot is choosing, or where it made the choice that is still running."""
+        ...
+
+    def choosing(self, slot: Any) -> jax.Array:
+        """Whether the next `tick` will take its choice."""
+        ...
+
+    def tick(self, key: jax.Array, slot: Any, choice: jax.Array) -> tuple[Any, Transition]:
+        """A fixed amount of work: one decision in a table, one primitive step in the executor."""
+        ...
+
+    def decide(self, key: jax.Array, slot: Any, choice: jax.Array) -> tuple[Any, Transition]:
+        """Run a choice to its end."""
+        ...
+
+
+Policy = Callable[[jax.Array, Situation], tuple[jax.Array, Extras]]
+
+
+class Actors(NamedTuple, Generic[Extras]):
+    """What one rollout hands to the next, unfinished options included."""
+
+    slots: Any  # [actors]
+    extras: Extras  # [actors] what the policy said when each slot last chose
+
+
+def start_actors(key: jax.Array, smdp: SemiMDP, policy: Policy[Extras], n: int) -> Actors[Extras]:
+    """`n` actors, each at the start of an episode."""
+
+    def start(key: jax.Array) -> Actors[Extras]:
+        slot = smdp.reset(key)
+        return Actors(slot, policy(key, smdp.situation(slot))[1])
+
+    return jax.vmap(start)(jax.random.split(key, n))
+
+
+def rollout(
+    key: jax.Array, smdp: SemiMDP, policy: Policy[Extras], actors: Actors[Extras], ticks: int
+) -> tuple[Actors[Extras], Transition, Extras]:
+    """Tick every actor `ticks` times.
+
+    `policy(key, situation)` gives a choice and any extras, such as its log-probability.
+
+    Returns:
+        The actors to go on from, then transitions and extras, both [ticks, actors]. A decision
+        appears, `valid`, on the tick where it ends, with the extras of the tick where it began.
+    """
+
+    def tick(actor: Actors[Extras], key: jax.Array) -> tuple[Actors[Extras], Any]:
+        policy_key, world_key = jax.random.split(key)
+        choice, extras = policy(policy_key, smdp.situation(actor.slots))
+        extras = select(smdp.choosing(actor.slots), extras, actor.extras)
+        slot, transition = smdp.tick(world_key, actor.slots, choice)
+        return Actors(slot, extras), (transition, extras)
+
+    keys = jax.random.split(key, (ticks, len(jax.tree.leaves(actors.slots)[0])))
+    actors, (transitions, extras) = lax.scan(jax.vmap(tick), actors, keys)
+    return actors, transitions, extras

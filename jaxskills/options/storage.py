@@ -1,0 +1,186 @@
+"""Saving and loading option sets, on Orbax.
+
+A saved set is a folder: `manifest.json` describes the tree and names each class's kind and
+version, and `arrays/` is an Orbax checkpoint of its arrays. Nothing is pickled.
+"""
+
+import dataclasses
+import importlib
+import importlib.util
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxskills.options.contract import OptionSet
+
+FORMAT = 1
+_MANIFEST = "manifest.json"
+
+T = TypeVar("T", bound=type)
+Fields = dict[str, Any]
+
+
+class _Kind(NamedTuple):
+    cls: type
+    version: int
+    upgrades: Mapping[int, Callable[[Fields], Fields]]
+
+
+_KINDS: dict[str, _Kind] = {}
+
+
+def register(
+    kind: str, version: int = 1, upgrades: Mapping[int, Callable[[Fields], Fields]] | None = None
+) -> Callable[[T], T]:
+    """A class decorator that lets a dataclass be saved under the name `kind`.
+
+    `upgrades[v]` turns the fields that version `v` saved into those of version `v + 1`.
+    """
+
+    def add(cls: T) -> T:
+        # A notebook that runs a cell again defines a new class of the same name.
+        if kind in _KINDS and _name(_KINDS[kind].cls) != _name(cls):
+            raise ValueError(f"the kind {kind!r} already belongs to {_name(_KINDS[kind].cls)}")
+        _KINDS[kind] = _Kind(cls, version, upgrades or {})
+        return cls
+
+    return add
+
+
+def save(
+    path: str | os.PathLike[str], options: OptionSet, sources: Any = None, overwrite: bool = False
+) -> None:
+    """Write `options` to a new folder, with any `sources` that they came from.
+
+    `overwrite` replaces a saved set, and nothing else, once the new one is wholly written.
+    """
+    import orbax.checkpoint as ocp
+
+    path = Path(path).resolve()
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        if not (path / _MANIFEST).exists() or not (path / "arrays").exists():
+            raise FileExistsError(f"{path} exists and is not a saved option set")
+        if not overwrite:
+            raise FileExistsError(f"{path} holds an option set; pass overwrite=True to replace it")
+    # Orbax refuses a checkpoint without arrays, so the format is one.
+    arrays = {"format": np.array(FORMAT)}
+    parts = {"options": _describe(options, arrays), "sources": _describe(sources, arrays)}
+    path.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path, prefix=".writing-") as folder:
+        staging = Path(folder)
+        ocp.PyTreeCheckpointer().save(staging / "arrays", arrays)
+        (staging / _MANIFEST).write_text(json.dumps({"format": FORMAT, **parts}), encoding="utf-8")
+        (path / _MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(path / "arrays", ignore_errors=True)
+        for name in ("arrays", _MANIFEST):
+            (staging / name).rename(path / name)
+
+
+def load(path: str | os.PathLike[str]) -> OptionSet:
+    """The option set saved at `path`. Its class must have been registered."""
+    options: OptionSet = jax.device_put(_read(Path(path), "options"))
+    return options
+
+
+def load_sources(path: str | os.PathLike[str]) -> Any:
+    """The `sources` that were saved with the set at `path`, with NumPy arrays."""
+    return _read(Path(path), "sources")
+
+
+def _read(path: Path, part: str) -> Any:
+    import orbax.checkpoint as ocp
+
+    if not (path / _MANIFEST).is_file():
+        raise FileNotFoundError(f"{path} is not a saved option set: it has no {_MANIFEST}")
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+        version, description = int(manifest["format"]), manifest[part]
+        if version <= FORMAT:
+            arrays = ocp.PyTreeCheckpointer().restore((path / "arrays").resolve())
+    except Exception as error:  # Orbax and TensorStore raise many kinds, bare ones included
+        cause = str(error).partition("\n")[0][:200]
+        raise ValueError(f"the option set at {path} is damaged or cut short: {cause}") from error
+    if version > FORMAT:
+        raise ValueError(
+            f"{path} has format {version}, and this jaxskills reads up to {FORMAT}: upgrade it"
+        )
+    return _build(description, arrays)
+
+
+def _describe(value: Any, arrays: dict[str, Any]) -> Any:
+    """`value` as JSON, with its arrays moved into `arrays`."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        array = np.asarray(value)
+        if array.size == 0:  # which Orbax cannot store
+            return {"empty": array.shape, "dtype": array.dtype.name}
+        name = f"a{len(arrays)}"
+        arrays[name] = array
+        return {"array": name}
+    if type(value) in (list, tuple):
+        return {type(value).__name__: [_describe(item, arrays) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": [_describe(item, arrays) for item in value.items()]}
+    for kind, entry in _KINDS.items():
+        if _name(entry.cls) == _name(type(value)):
+            fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+            described = {name: _describe(item, arrays) for name, item in fields.items()}
+            return {"kind": kind, "version": entry.version, "fields": described}
+    raise TypeError(
+        f"cannot save a {_name(type(value))}: decorate its dataclass with jaxskills.options.register"
+    )
+
+
+def _build(description: Any, arrays: Mapping[str, Any]) -> Any:
+    match description:
+        case {"array": name}:
+            return np.asarray(arrays[name])
+        case {"empty": shape, "dtype": dtype}:
+            return np.empty(shape, dtype)
+        case {"list": items}:
+            return [_build(item, arrays) for item in items]
+        case {"tuple": items}:
+            return tuple(_build(item, arrays) for item in items)
+        case {"dict": items}:
+            return dict(_build(item, arrays) for item in items)
+        case {"kind": kind, "version": version, "fields": fields}:
+            entry = _find(kind)
+            if version > entry.version:
+                raise ValueError(
+                    f"the saved {kind!r} has version {version}, and this code reads up to "
+                    f"{entry.version}: upgrade it"
+                )
+            fields = {name: _build(item, arrays) for name, item in fields.items()}
+            for old in range(version, entry.version):
+                if old not in entry.upgrades:
+                    raise ValueError(f"{kind!r} registers no upgrade from its version {old}")
+                fields = entry.upgrades[old](fields)
+            return entry.cls(**fields)
+    return description
+
+
+def _find(kind: str) -> _Kind:
+    # The kind "fracos/hierarchy" registers itself when `jaxskills.fracos` is imported.
+    package, slash, _ = kind.partition("/")
+    if (
+        slash
+        and package.isidentifier()
+        and package[0] != "_"
+        and importlib.util.find_spec(f"jaxskills.{package}")
+    ):
+        importlib.import_module(f"jaxskills.{package}")
+    if kind not in _KINDS:
+        raise ValueError(f"unknown kind {kind!r}: import the module that registers it, then load")
+    return _KINDS[kind]
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

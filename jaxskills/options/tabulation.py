@@ -1,0 +1,176 @@
+"""Building tables: the executor, run once from every state."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+
+from jaxskills import hardware
+from jaxskills.options import executor
+from jaxskills.options.contract import OptionSet, View, check_fits, choice_levels, choice_mask
+from jaxskills.options.smdp import Outcome
+from jaxskills.options.table import Table
+
+# States looked at together: on a CPU, few enough for their distances to stay in the cache.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 8192
+
+
+class _Survey(NamedTuple):
+    """Every state of a task, and every primitive step from it."""
+
+    obs: Any  # [states, ...]
+    view: View  # [states, ...]
+    mask: jax.Array  # [states, choices]
+    next_state: jax.Array  # [states, actions]
+    reward: jax.Array  # [states, actions]
+    terminated: jax.Array  # [states, actions]
+    start: jax.Array  # []
+    max_steps: jax.Array  # []
+
+
+def tabulate(env: Any, params: Any, options: OptionSet, gamma: ArrayLike = 0.99) -> Table:
+    """The table of one task, with a column for every choice. Jittable."""
+    tasks = jax.tree.map(lambda x: jnp.asarray(x)[None], params)
+    tables = _fill(_survey(env, tasks, options), options, gamma, width=None)
+    table: Table = jax.tree.map(lambda x: x[0], tables)
+    return table
+
+
+def tabulate_tasks(
+    env: Any, tasks: Any, options: OptionSet, gamma: ArrayLike = 0.99, min_width: int = 0
+) -> Table:
+    """Packed tables for `tasks`, which are params with a leading axis.
+
+    The width depends on how many choices a state can have, so this cannot be jitted. It is
+    rounded up, so that like sets share compiled programs.
+    """
+    survey = _survey(env, tasks, options)
+    most = int(np.asarray(survey.mask).sum(-1).max())
+    width = options.num_actions if most == options.num_actions else -(-most // 8) * 8
+    tables: Table = _fill(survey, options, gamma, min(max(width, min_width), survey.mask.shape[-1]))
+    return tables
+
+
+@partial(jax.jit, static_argnames="env")
+def _survey(env: Any, tasks: Any, options: OptionSet) -> _Survey:
+    if not getattr(env, "deterministic", False):
+        raise ValueError(
+            f"{env.name} does not declare itself numbered and deterministic, so it has no table; "
+            "use the Executor"
+        )
+    if not options.deterministic:
+        raise ValueError(
+            f"{type(options).__name__} is random, so it has no table; use the Executor"
+        )
+    first_task = jax.tree.map(lambda x: x[0], tasks)
+    check_fits(options, env, first_task)
+    states = jnp.arange(env.num_states(first_task))
+    key = jax.random.key(0)  # unused by a deterministic world
+
+    def primitives(params: Any) -> tuple[Any, ...]:
+        def step(index: jax.Array, action: jax.Array) -> tuple[jax.Array, ...]:
+            _, state, reward, terminated, _ = env.step_env(
+                key, env.state_at(index, params), action, params
+            )
+            return jnp.int32(env.state_index(state, params)), reward, terminated
+
+        def row(index: jax.Array) -> tuple[Any, ...]:
+            obs = env.observe(key, env.state_at(index, params), None, params)
+            return obs, *jax.vmap(partial(step, index))(jnp.arange(options.num_actions))
+
+        start = jnp.int32(env.state_index(env.reset_env(key, params)[1], params))
+        return *jax.vmap(row)(states), start, jnp.int32(params.max_steps_in_episode)
+
+    def mask(view: View, occupiable: jax.Array) -> jax.Array:
+        choices = choice_mask(options, view)
+        return choices & (occupiable | (jnp.arange(len(choices)) < options.num_actions))
+
+    obs, *dynamics = jax.vmap(primitives)(tasks)
+    occupiable = jax.vmap(env.occupiable)(tasks)
+    view = _views(options, obs, occupiable)
+    return _Survey(obs, view, jax.vmap(jax.vmap(mask))(view, occupiable), *dynamics)
+
+
+def _views(options: OptionSet, obs: Any, occupiable: jax.Array) -> View:
+    """The set's view of each occupiable state, [tasks, states, ...], and zeros for the others."""
+    tasks, states = occupiable.shape
+    chunk = min(_CPU_CHUNK if hardware.on_cpu() else _ACCELERATOR_CHUNK, occupiable.size)
+    task, state = jnp.nonzero(occupiable, size=occupiable.size + chunk, fill_value=(tasks, 0))
+
+    def look(i: Any) -> tuple[jax.Array, jax.Array, View]:
+        t, s = (lax.dynamic_slice_in_dim(x, i * chunk, chunk) for x in (task, state))
+        return t, s, jax.vmap(options.view)(jax.tree.map(lambda x: x[t, s], obs), s)
+
+    def store(i: jax.Array, views: View) -> View:
+        t, s, new = look(i)
+        return jax.tree.map(lambda x, rows: x.at[t, s].set(rows, mode="drop"), views, new)
+
+    shapes = jax.eval_shape(look, 0)[2]
+    blank = jax.tree.map(lambda x: jnp.zeros((tasks, states, *x.shape[1:]), x.dtype), shapes)
+    return lax.fori_loop(0, -(-occupiable.sum() // chunk), store, blank)
+
+
+@partial(jax.jit, static_argnames="width")
+def _fill(surveys: _Survey, options: OptionSet, gamma: ArrayLike, width: int | None) -> Table:
+    fill = partial(_fill_one, options=options, gamma=jnp.float32(gamma), width=width)
+    tables: Table = lax.map(fill, surveys) if hardware.on_cpu() else jax.vmap(fill)(surveys)
+    return tables
+
+
+def _fill_one(survey: _Survey, options: OptionSet, gamma: jax.Array, width: int | None) -> Table:
+    choices, available = _columns(survey.mask, width)
+    key = jax.random.key(0)  # unused by a deterministic set
+
+    def view(state: jax.Array) -> View:
+        return jax.tree.map(lambda x: x[state], survey.view)
+
+    def step(state: jax.Array, run: executor.Run) -> tuple[jax.Array, executor.Run]:
+        at = state, run.action
+        outcome = executor.extend(run.outcome, survey.reward[at], survey.terminated[at], gamma)
+        reached = survey.next_state[at]
+        ran = executor.advance(options, run, outcome, False, view(reached), key)
+        return hardware.select(run.done, (state, run), (reached, ran))
+
+    def tick(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        time, state, run, path, cut_at = carry
+        path = hardware.put(path, jnp.where(run.done, 0, run.action), time)
+        state, run = jax.vmap(step)(state, run)
+        cut_at = jnp.where(run.outcome.cut_short & (cut_at == 0), time + 1, cut_at)
+        return time + 1, state, run, path, cut_at
+
+    state = jnp.repeat(jnp.arange(len(choices), dtype=jnp.int32), choices.shape[1])
+    run = jax.vmap(lambda s, c: executor.begin(options, view(s), c, key))(state, choices.ravel())
+    path = jnp.zeros((options.max_length, choices.size), np.min_scalar_type(options.num_actions))
+    start = 0, state, run, path, jnp.zeros(choices.size, jnp.int32)
+    _, state, run, path, cut_at = lax.while_loop(lambda c: ~c[2].done.all(), tick, start)
+    return Table(
+        obs=survey.obs,
+        choices=choices,
+        available=available,
+        next_state=state.reshape(choices.shape),
+        outcome=Outcome(*(x.reshape(choices.shape) for x in run.outcome)),
+        path=path.T.reshape(*choices.shape, -1),
+        cut_at=cut_at.reshape(choices.shape),
+        levels=choice_levels(options),
+        start=survey.start,
+        max_steps=survey.max_steps,
+        gamma=gamma,
+    )
+
+
+def _columns(mask: jax.Array, width: int | None) -> tuple[jax.Array, jax.Array]:
+    """The choice in each column and whether it is available, both [states, columns]."""
+    ids = jnp.arange(mask.shape[1], dtype=jnp.int32)
+    if width is None:
+        return jnp.broadcast_to(ids, mask.shape), mask
+
+    def following(previous: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        choice = jnp.where(mask & (ids > previous[:, None]), ids, len(ids)).min(axis=1)
+        return choice, choice
+
+    choices = lax.scan(following, jnp.full(len(mask), -1, jnp.int32), length=width)[1].T
+    return choices % len(ids), choices < len(ids)

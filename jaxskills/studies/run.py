@@ -1,0 +1,170 @@
+"""Running a study to its folder."""
+
+import dataclasses
+import json
+import platform
+import time
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from rich.progress import Progress
+
+import jaxskills
+from jaxskills import console, hardware, options, plots, results, statistics
+from jaxskills.statistics import Curves
+from jaxskills.studies import transfer
+from jaxskills.studies.cluster_plot import draw_clusters
+from jaxskills.studies.plan import Plan
+from jaxskills.timing import Stopwatch
+
+_PACKAGES = ("jax", "jaxlib", "flax", "gymnax", "hdbscan", "numpy", "orbax-checkpoint", "scipy")
+
+
+class _Seed(NamedTuple):
+    curves: dict[tuple[str, str], Curves]  # by setting and method
+    usage: list[dict[str, Any]]
+    levels: list[dict[str, Any]]
+
+
+def run(plan: Plan, folder: Path, started: float | None = None) -> dict[str, Any]:
+    """Run `plan`, write its files into `folder`, and return the summary.
+
+    `started` is the `time.perf_counter()` from which the run's time counts.
+    """
+    clock = Stopwatch()
+    started = started or time.perf_counter()
+    clock.seconds["starting"] = time.perf_counter() - started
+    with console.progress_bars() as bars:
+        seeds = transfer.over_seeds(plan.seeds, _worker(plan, folder, clock, bars))
+    curves = {
+        setting: {
+            method: statistics.stack_seeds([seed.curves[setting, method] for seed in seeds])
+            for method in plan.methods
+        }
+        for setting in plan.targets
+    }
+    with clock("saving"):
+        results.write_curves(folder / "curves.csv", curves, plan.seeds)
+        results.write_tensorboard(folder / "tensorboard", curves)
+    with clock("figures"):
+        plots.learning_curves(folder / "curves.png", curves)
+    with clock("statistics"):
+        table = {
+            setting: {name: statistics.summarise(x, rows.get("flat")) for name, x in rows.items()}
+            for setting, rows in curves.items()
+        }
+    levels = [level for seed in seeds for level in seed.levels]
+    summary = {
+        "study": plan.name,
+        "config": _describe(plan),
+        "versions": {"python": platform.python_version(), "jaxskills": jaxskills.__version__}
+        | {name: metadata.version(name) for name in _PACKAGES},
+        "device": {"kind": jax.devices()[0].device_kind, "cpu_cores": hardware.cores()},
+        "seconds": {"total": time.perf_counter() - started, "phases": clock.seconds},
+        "steps": {
+            "discovery": sum(level["steps"] for level in levels),
+            "learning": sum(
+                int(x.steps[-1]) * x.solved[..., 0].size
+                for rows in curves.values()
+                for x in rows.values()
+            ),
+        },
+        "statistics": table,
+        "levels": levels,
+        "option_usage": [row for seed in seeds for row in seed.usage],
+    }
+    (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+    return summary
+
+
+def _worker(
+    plan: Plan, folder: Path, clock: Stopwatch, bars: Progress
+) -> Callable[[Sequence[int]], list[_Seed]]:
+    """The function that takes a group of seeds through the whole study."""
+    levels = sum(sum(plan.depths(source).values()) for source in plan.sources) * len(plan.seeds)
+    runs = len(plan.targets) * len(plan.methods) * len(plan.seeds)
+    discovering = bars.add_task("Discovering levels", total=levels, visible=levels > 0)
+    learning = bars.add_task("Learning new tasks", total=runs)
+
+    def work(seeds: Sequence[int]) -> list[_Seed]:
+        done = [_Seed({}, [], []) for _ in seeds]
+        for source in plan.sources:
+            found = transfer.discover(
+                plan, source, seeds, clock, lambda n: bars.advance(discovering, n)
+            )
+            for seed, families, record in zip(seeds, found, done, strict=True):
+                for family, discovery in families.items():
+                    record.levels.extend(keep(source, family, seed, discovery))
+            for setting, target in plan.targets.items():
+                if target.source == source:
+                    test(setting, seeds, found, done)
+        return done
+
+    def keep(source: str, family: str, seed: int, found: transfer.Discovery) -> list[Any]:
+        with clock("saving"):
+            _save(folder / "options" / source / family / f"seed-{seed}", found)
+        if seed == plan.seeds[0]:
+            name = source if family == "fracos" else f"{source}-paper"
+            with clock("figures"):
+                draw_clusters(folder / f"clusters-{name}.png", *found)
+        tasks, budget, success_return = plan.sources[source]
+        rows = [
+            {"source": source, "family": family, "seed": seed, "level": number}
+            | {"options": int((level.fractures > 0).sum()), "why_empty": level.why_empty}
+            | {"successful": int(episodes.successful(success_return).sum())}
+            | {"steps": tasks * budget}
+            for number, (_, episodes, level, _) in enumerate(found.rounds, start=1)
+        ]
+        for row in rows:
+            if row["why_empty"]:
+                message = "{source}, seed {seed}: {family} level {level} is empty: {why_empty}"
+                bars.console.out(message.format(**row), highlight=False)
+        return rows
+
+    def test(setting: str, seeds: Sequence[int], found: list[Any], done: list[_Seed]) -> None:
+        target = plan.targets[setting]
+        each = zip(seeds, found, strict=True)
+        streams = [transfer.trials(plan, setting, "test", *x, clock) for x in each]
+        for batch in zip(*streams, strict=True):
+            method, trials = batch[0][0], [trial for _, trial in batch]
+            with clock("learning"):
+                scored = transfer.learn(trials, target.learners[method], target.budget)
+            for seed, trial, (curves, result), record in zip(
+                seeds, trials, scored, done, strict=True
+            ):
+                record.curves[setting, method] = curves
+                if method != "flat":
+                    where = {"setting": setting, "method": method, "seed": seed}
+                    total = {"decisions": int(result.visits.sum())}
+                    record.usage.append(where | total | transfer.usage(trial.tables, result.visits))
+            bars.advance(learning, len(seeds))
+
+    return work
+
+
+def _save(path: Path, found: transfer.Discovery) -> None:
+    sources = {
+        "tasks": dataclasses.asdict(jax.device_get(found.tasks)),
+        "rounds": [
+            {"policies": policies, "trajectories": trajectories, "member": level.member}
+            for policies, trajectories, level, _ in found.rounds
+        ],
+    }
+    options.save(path, found.rounds[-1].options, sources)
+
+
+def _describe(plan: Plan) -> dict[str, Any]:
+    """The config as given, and every value that it was settled to."""
+    return dataclasses.asdict(plan.config) | {
+        "methods": plan.methods,
+        "source_learner": vars(plan.source_learner),
+        "fracos": vars(plan.discovery["fracos"]),
+        "sources": {name: source._asdict() for name, source in plan.sources.items()},
+        "settings": {
+            name: target._asdict() | {"learners": {m: vars(x) for m, x in target.learners.items()}}
+            for name, target in plan.targets.items()
+        },
+    }
