@@ -7,6 +7,15 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+_HEADINGS = (
+    "steps to/solve",
+    "times fewer/than flat",
+    "solved",
+    "final/return",
+    "final/length",
+    "area",
+)
+
 
 def progress_bars() -> progress.Progress:
     """Bars on standard error, so that standard output holds only the results."""
@@ -26,11 +35,9 @@ def progress_bars() -> progress.Progress:
 def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> None:
     """The closing table of each setting, from `statistics.summarise`'s rows."""
     for setting, rows in statistics.items():
-        table = Table("method", title=setting, box=box.SIMPLE_HEAD, collapse_padding=True)
-        for heading in ("steps to\nsolve", "times fewer\nthan flat", "solved"):
-            table.add_column(heading, justify="right", no_wrap=True)
-        for heading in ("final\nreturn", "final\nlength", "area"):
-            table.add_column(heading, justify="right")
+        table = Table("method", title=setting, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+        for heading in _HEADINGS:
+            table.add_column(heading.replace("/", "\n"), justify="right")
         for method, row in rows.items():
             table.add_row(
                 method,
@@ -43,7 +50,7 @@ def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> No
             )
         if any(row.get("speedup_is_lower_bound") for row in rows.values()):
             table.caption = ">= : flat solved fewer than nine tasks in ten within the budget"
-        Console().print(table)
+        Console(width=120).print(table)  # a narrow terminal must not cut figures short
 
 
 def print_times(total: float, phases: Mapping[str, float]) -> None:

@@ -56,25 +56,23 @@ class _Values(NamedTuple):
     plan: jax.Array  # [states] the column to choose, drawn anew at each update
 
 
-class _Experience(NamedTuple):
-    """A decision that has run, and what its entry should move to."""
+class _Update(NamedTuple):
+    """A decision that has run, and the new value of its entry."""
 
     state: jax.Array
     column: jax.Array
-    length: jax.Array
     value: jax.Array
-    target: jax.Array
 
 
 class _Learner(NamedTuple):
     values: _Values
     visits: jax.Array  # [states, columns]
+    decisions: jax.Array  # [] learned from
     slots: Any  # [actors]
-    steps: jax.Array  # []
-    decisions: jax.Array  # []
-    # Learned from in the next pass. An evaluation can then fall on an exact step, and a pass
-    # writes the values before it reads them, which lets XLA update them in place.
-    pending: _Experience
+    steps: jax.Array  # [] to the end of the pending decision
+    # Applied in the next pass. An evaluation can then fall on an exact step, and a pass writes
+    # the values before it reads them, which lets XLA update them in place.
+    pending: _Update
 
 
 def initial_values(levels: jax.Array, settings: QLearning) -> jax.Array:
@@ -90,7 +88,7 @@ def target(outcome: Outcome, best_next: jax.Array) -> jax.Array:
 
 
 def epsilon_greedy(
-    q: jax.Array, state: jax.Array, epsilon: ArrayLike, bits: jax.Array
+    q: jax.Array, state: ArrayLike, epsilon: ArrayLike, bits: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """A state's best value, and a column drawn by the random `bits`.
 
@@ -111,9 +109,9 @@ def epsilon_greedy(
         return luck * np.uint32(0x915F77F5), jnp.maximum(top, priority)
 
     best = over_columns(higher, jnp.float32(-jnp.inf))
-    explores = (bits >> 8) < jnp.uint32(epsilon * 2**24)
+    explores = (bits >> 16) < jnp.uint32(jnp.ceil(epsilon * 2**16))
     floor = jnp.where(explores, jnp.finfo(jnp.float32).min, best)
-    _, top = over_columns(luckier, (_mix(bits) << 16, jnp.uint32(0)))
+    _, top = over_columns(luckier, (bits << 16, jnp.uint32(0)))
     return best, jnp.int32(top & 0xFFFF)
 
 
@@ -197,12 +195,12 @@ def _train(key: jax.Array, smdp: SemiMDP, settings: QLearning, marks: jax.Array)
     if choices.shape[1] > 0xFFFF:
         raise ValueError(f"a state has {choices.shape[1]:,} choices; the limit is 65,535")
     q = jnp.where(available, initial_values(smdp.levels, settings)[choices], -jnp.inf)
-    states = jnp.arange(len(q))
-    draw = jax.vmap(epsilon_greedy, in_axes=(None, 0, None, 0))
-    values = _Values(q, *draw(q, states, settings.epsilon, _random_bits(seed, -1 - states)))
-    # An arbitrary environment may use operations that a kernel cannot hold.
-    learn = hardware.kernel(_learn) if isinstance(smdp, Table) else _learn
-    return learn(key, seed, smdp, settings, marks, values)
+    bits = _random_bits(seed, -1 - jnp.arange(len(q)))
+    draw = jax.vmap(lambda row, bits: epsilon_greedy(row[None], 0, settings.epsilon, bits))
+    values = _Values(q, *draw(q, bits))
+    if isinstance(smdp, Table):  # another environment may use what a kernel cannot hold
+        return hardware.kernel(_learn)(key, seed, smdp.replace(obs=None), settings, marks, values)
+    return _learn(key, seed, smdp, settings, marks, values)
 
 
 def _learn(
@@ -216,50 +214,43 @@ def _learn(
     reset_key, world_key, evaluation_key = jax.random.split(key, 3)
     decay = settings.anneal_alpha / marks[-1]
 
-    def act(values: _Values, slots: Any, decision: jax.Array) -> tuple[Any, _Experience]:
-        actor = lax.rem(decision, jnp.int32(settings.actors))
+    def act(values: _Values, decision: jax.Array, slots: Any, steps: jax.Array) -> tuple[Any, ...]:
+        actor = jnp.uint32(decision) % settings.actors
         slot = jax.tree.map(lambda x: take(x, actor), slots)
         state = smdp.situation(slot).index
         column = take(values.plan, state)
         slot, last = smdp.decide(jax.random.fold_in(world_key, decision), slot, column)
-        aim = target(last.outcome, take(values.best, last.after.index))
-        pending = _Experience(
-            state, column, last.outcome.length, take(values.q, state, column), aim
-        )
-        return jax.tree.map(lambda x, new: put(x, new, actor), slots, slot), pending
+        value = take(values.q, state, column)
+        error = target(last.outcome, take(values.best, last.after.index)) - value
+        pending = _Update(state, column, value + settings.alpha * (1 - decay * steps) * error)
+        slots = jax.tree.map(lambda x, new: put(x, new, actor), slots, slot)
+        return slots, steps + last.outcome.length, pending
 
     def update(learner: _Learner) -> _Learner:
-        values, visits, slots, steps, decisions, (state, column, length, value, aim) = learner
-        alpha = settings.alpha * (1 - decay * steps)
-        q = put(values.q, value + alpha * (aim - value), state, column)
+        values, visits, decisions, slots, steps, (state, column, value) = learner
+        q = put(values.q, value, state, column)
         best, plan = epsilon_greedy(q, state, settings.epsilon, _random_bits(seed, decisions))
         values = _Values(q, put(values.best, best, state), put(values.plan, plan, state))
         visits = put(visits, take(visits, state, column) + 1, state, column)
-        slots, pending = act(values, slots, decisions + 1)
-        return _Learner(values, visits, slots, steps + length, decisions + 1, pending)
+        return _Learner(values, visits, decisions + 1, *act(values, decisions + 1, slots, steps))
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
-        learner = lax.while_loop(lambda x: x.steps + x.pending.length <= mark, update, learner)
+        learner = lax.while_loop(lambda learner: learner.steps <= mark, update, learner)
         policy = learner.values.q.argmax(axis=1)
         episode = evaluate(jax.random.fold_in(evaluation_key, mark), smdp, policy)
         return learner, (episode, learner.decisions)
 
-    zero = jnp.int32(0)
+    zero, visits = jnp.int32(0), jnp.zeros(values.q.shape, jnp.int32)
     slots = jax.vmap(smdp.reset)(jax.random.split(reset_key, settings.actors))
-    slots, pending = act(values, slots, zero)
-    learner = _Learner(values, jnp.zeros(values.q.shape, jnp.int32), slots, zero, zero, pending)
+    learner = _Learner(values, visits, zero, *act(values, zero, slots, zero))
     learner, (curve, decisions) = lax.scan(learn_until, learner, marks)
     q = learner.values.q
     return Result(q, q.argmax(axis=1), learner.visits, curve, decisions)
 
 
 def _random_bits(seed: jax.Array, counter: jax.Array) -> jax.Array:
-    """A mixed Weyl sequence. JAX's own generator would cost more than the rest of a decision."""
-    return _mix(seed + jnp.uint32(counter) * jnp.uint32(0x9E3779B9))
-
-
-def _mix(x: jax.Array) -> jax.Array:
-    """MurmurHash3's finaliser."""
+    """A Weyl sequence through MurmurHash3's finaliser. Threefry would outweigh a whole decision."""
+    x = seed + jnp.uint32(counter) * jnp.uint32(0x9E3779B9)
     x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
     return x ^ (x >> 16)

@@ -74,7 +74,7 @@ def rounds(
     found: list[list[Level]] = [[] for _ in keys]
     for number in range(depth):
         with clock("tables"):
-            tables = [tabulate_tasks(env, *x, gamma) for x in zip(tasks, sets, strict=True)]
+            tables = [tabulate_tasks(env, *x, gamma, 8) for x in zip(tasks, sets, strict=True)]
             jax.block_until_ready(tables)
         with clock("source learning"):
             level_keys = [jax.random.fold_in(key, number) for key in keys]

@@ -6,6 +6,7 @@ are padded with -1 to sizes that like levels share.
 """
 
 import itertools
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import lax
+from jax.custom_batching import custom_vmap
 from numpy.typing import NDArray
 
 from jaxskills.options import register
@@ -81,7 +83,7 @@ class Strength(struct.PyTreeNode):
     full: Any  # [fractures] the distance within which membership of its cluster is full
     end: Any  # [fractures] the distance at which it ends
     candidate: Any  # [candidates, chain_length] the options' chains, most frequent first
-    # For each subset of a chain's places, chains that agree on it share a group.
+    # For each subset of a chain's places, a chain's group is the first candidate that agrees on it.
     group: Any  # [subsets, fractures]
     candidate_group: Any  # [subsets, candidates]
     penalty: Any  # [subsets] the squared distance of disagreeing on all the other places
@@ -101,9 +103,9 @@ class Strength(struct.PyTreeNode):
     ) -> Self:
         candidate = _by_frequency(chain[option >= 0])
         subsets = np.array(list(itertools.product((1, 0), repeat=chain.shape[1])))
-        both = np.concatenate([chain, candidate])
-        groups = np.array([np.unique(both * s, axis=0, return_inverse=True)[1] for s in subsets])
-        group, candidate_group = np.split(groups.T, [len(chain)])
+        groups = np.array([_first_equal(np.vstack([candidate, chain]) * s) for s in subsets]).T
+        groups[groups >= len(candidate)] = -1
+        candidate_group, group = np.split(groups, [len(candidate)])
         return cls(
             *(_pad(x, 2048) for x in (obs, option, full, end)),
             candidate=_pad(candidate, 512),
@@ -125,9 +127,8 @@ class Strength(struct.PyTreeNode):
         distance = jnp.where(distance < 2e-6 * squares, 0, distance)  # rounding error
         # The nearest two in a candidate's group, plus the penalty, bound the true nearest two
         # from above, and for the right subset they are exact.
-        groups = len(self.candidate) + len(distance)
         first, row, second = lax.map(
-            lambda g: tuple(x[g[1]] for x in _nearest_two(distance, g[0], groups)),
+            lambda groups: _nearest_two_of_states(distance, *groups),
             (self.group, self.candidate_group),
         )
         first, second = first + self.penalty[:, None], second + self.penalty[:, None]
@@ -154,13 +155,37 @@ class Strength(struct.PyTreeNode):
         return lax.cond(self.size > 0, search, lambda: nothing)
 
 
-def _nearest_two(distance: jax.Array, group: jax.Array, groups: int) -> tuple[jax.Array, ...]:
-    """Each group's least distance, the row that has it, and its second least."""
-    rows = jnp.arange(len(distance))
-    first = jax.ops.segment_min(distance, group, groups)
-    row = jax.ops.segment_min(jnp.where(distance == first[group], rows, len(rows)), group, groups)
-    others = jnp.where(rows == row[group], jnp.inf, distance)
-    return first, row, jax.ops.segment_min(others, group, groups)
+def _nearest_two(distance: jax.Array, group: jax.Array, wanted: jax.Array) -> tuple[jax.Array, ...]:
+    """For each wanted group, its least distance, the row that has it, and its second least.
+
+    `distance` is [rows, ...], and the results are [wanted, ...].
+    """
+    least = partial(jax.ops.segment_min, segment_ids=group, num_segments=len(wanted))
+    rows = lax.broadcasted_iota(jnp.int32, distance.shape, 0)
+    first = least(distance)
+    row = least(jnp.where(distance == first[group], rows, len(rows)))
+    second = least(jnp.where(rows == row[group], jnp.inf, distance))
+    return first[wanted], row[wanted], second[wanted]
+
+
+_nearest_two_of_states = custom_vmap(_nearest_two)
+
+
+@_nearest_two_of_states.def_vmap
+def _with_states_last(size: int, batched: list[bool], *args: jax.Array) -> tuple[Any, Any]:
+    """`vmap` would put states first, and then each scatter strides through memory."""
+    if any(batched[1:]):
+        results = jax.vmap(_nearest_two, [0 if b else None for b in batched])(*args)
+    else:
+        last = _nearest_two_of_states(jnp.moveaxis(args[0], 0, -1), *args[1:])
+        results = tuple(jnp.moveaxis(x, -1, 0) for x in last)
+    return results, (True, True, True)
+
+
+def _first_equal(rows: Ints) -> Ints:
+    """For each row, the position of the first that equals it."""
+    _, first, group = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return first[group]
 
 
 def _by_frequency(rows: Ints) -> Ints:

@@ -16,7 +16,7 @@ from jaxskills.options.smdp import Outcome
 from jaxskills.options.table import Table
 
 # States looked at together: on a CPU, few enough for their distances to stay in the cache.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 8192
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 64, 8192
 
 
 class _Survey(NamedTuple):
@@ -41,17 +41,17 @@ def tabulate(env: Any, params: Any, options: OptionSet, gamma: ArrayLike = 0.99)
 
 
 def tabulate_tasks(
-    env: Any, tasks: Any, options: OptionSet, gamma: ArrayLike = 0.99, min_width: int = 0
+    env: Any, tasks: Any, options: OptionSet, gamma: ArrayLike = 0.99, round_to: int = 1
 ) -> Table:
     """Packed tables for `tasks`, which are params with a leading axis.
 
-    The width depends on how many choices a state can have, so this cannot be jitted. It is
-    rounded up, so that like sets share compiled programs.
+    The width is the most choices that any state has, so this cannot be jitted. Rounding it up to a
+    multiple of `round_to` lets like sets share compiled programs, and changes no result.
     """
     survey = _survey(env, tasks, options)
     most = int(np.asarray(survey.mask).sum(-1).max())
-    width = options.num_actions if most == options.num_actions else -(-most // 8) * 8
-    tables: Table = _fill(survey, options, gamma, min(max(width, min_width), survey.mask.shape[-1]))
+    width = min(-(-most // round_to) * round_to, survey.mask.shape[-1])
+    tables: Table = _fill(survey, options, gamma, width)
     return tables
 
 

@@ -12,7 +12,7 @@ from jaxskills.studies.study import Role, Setting
 _MAPS = {
     "four-rooms": (0.97, {"default": 10_000, "paper": 60_000}),
     "nine-rooms": (0.60, {"default": 80_000, "paper": 600_000}),
-    "ramesh-maze": (0.70, {"default": 200_000, "paper": 1_500_000}),
+    "ramesh-maze": (0.70, {"default": 150_000, "paper": 1_500_000}),
 }
 SETTINGS = tuple(_MAPS)
 SOURCE_TASKS = 50

@@ -4,7 +4,8 @@ import dataclasses
 import json
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,15 +92,15 @@ def _worker(
 
     def work(seeds: Sequence[int]) -> list[_Seed]:
         done = [_Seed({}, [], []) for _ in seeds]
-        for source in plan.sources:
+        for source in _rotated(plan.sources, seeds[0]):
             found = transfer.discover(
                 plan, source, seeds, clock, lambda n: bars.advance(discovering, n)
             )
             for seed, families, record in zip(seeds, found, done, strict=True):
                 for family, discovery in families.items():
                     record.levels.extend(keep(source, family, seed, discovery))
-            for setting, target in plan.targets.items():
-                if target.source == source:
+            for setting in _rotated(plan.targets, seeds[0]):
+                if plan.targets[setting].source == source:
                     test(setting, seeds, found, done)
         return done
 
@@ -143,6 +144,13 @@ def _worker(
             bars.advance(learning, len(seeds))
 
     return work
+
+
+def _rotated(names: Iterable[str], seed: int) -> list[str]:
+    """An order that differs from the next seed's, so that their threads compile different things."""
+    order = deque(names)
+    order.rotate(seed)
+    return list(order)
 
 
 def _save(path: Path, found: transfer.Discovery) -> None:

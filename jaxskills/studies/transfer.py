@@ -93,7 +93,7 @@ def trials(
     shared: dict[str, Table] = {}
 
     def tabulate(options: OptionSet) -> Table:
-        return tabulate_tasks(ENV, tasks, options, plan.config.gamma)
+        return tabulate_tasks(ENV, tasks, options, plan.config.gamma, round_to=8)
 
     for method in plan.methods:
         family, depth = plan.options_of(method, setting)

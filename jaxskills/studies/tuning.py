@@ -29,9 +29,9 @@ def tune(plan: Plan, grid: Mapping[str, Sequence[Any]] = GRID) -> dict[str, Any]
     or among all if none does. The headline depth is chosen in the same way.
     """
     plan = plan._replace(seeds=range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + len(plan.seeds)))
+    grid = {**grid, **{name: (value,) for name, value in plan.config.learner.items()}}
     points = [
-        QLearning(**dict(zip(grid, values, strict=True)) | plan.config.learner)
-        for values in itertools.product(*grid.values())
+        QLearning(**dict(zip(grid, x, strict=True))) for x in itertools.product(*grid.values())
     ]
     # The control imitates the headline depth, so it comes last.
     control = tuple(method for method in plan.methods if method == "random-options")
