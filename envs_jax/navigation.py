@@ -47,7 +47,7 @@ def task(
 ) -> NavigationParams:
     """The params of one task, as arrays. Jittable, so it checks nothing."""
     return NavigationParams(
-        max_steps_in_episode=jnp.asarray(max_steps, jnp.int32),  # type: ignore[call-arg]
+        max_steps_in_episode=jnp.asarray(max_steps, jnp.int32),
         walls=jnp.asarray(walls, bool),
         start=jnp.asarray(start, jnp.int32),
         goal=jnp.asarray(goal, jnp.int32),
@@ -67,7 +67,7 @@ def sample_goal(key: jax.Array, walls: Any, domain_size: float) -> jax.Array:
     return jnp.stack(jnp.divmod(score.argmax(), walls.shape[1]))
 
 
-class Navigation(environment.Environment[NavigationState, NavigationParams]):  # type: ignore[misc]
+class Navigation(environment.Environment[NavigationState, NavigationParams]):
     """A deterministic grid. Its states are the cells inside the outer wall, row by row."""
 
     deterministic = True
@@ -139,7 +139,7 @@ class Navigation(environment.Environment[NavigationState, NavigationParams]):  #
         return spaces.Discrete(len(MOVES))
 
     def observation_space(self, params: NavigationParams) -> spaces.Box:
-        farthest = 2 * np.hypot(*params.walls.shape) / params.domain_size
+        farthest = 2 * np.linalg.norm(params.walls.shape) / params.domain_size
         low = jnp.array([0.0] * WINDOW**2 + [-2.0, 0.0])
         high = jnp.array([1.0] * WINDOW**2 + [2.0, farthest])
         return spaces.Box(low, high, low.shape, jnp.float32)
@@ -162,6 +162,6 @@ class Navigation(environment.Environment[NavigationState, NavigationParams]):  #
 
 def _state(position: Any, time: Any = 0) -> NavigationState:
     return NavigationState(
-        time=jnp.asarray(time, jnp.int32),  # type: ignore[call-arg]
+        time=jnp.asarray(time, jnp.int32),
         position=jnp.asarray(position, jnp.int32),
     )

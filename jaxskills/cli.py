@@ -5,14 +5,17 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jaxskills
 from jaxskills.flags import Parser
 from jaxskills.hyperparameters import Fracos, QLearning
 from jaxskills.studies.config import STUDIES, Config, check_name
 
-_TUNING_DEFAULTS = {"seeds": 4, "methods": ("all",)}
+if TYPE_CHECKING:
+    from jaxskills.studies.plan import Plan
+
+_TUNING_DEFAULTS: dict[str, Any] = {"seeds": 4, "methods": ("all",)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,8 +49,10 @@ def _prepare(argv: Sequence[str], started: float) -> Callable[[], None]:
     if "config" in given:
         given = command.read_config(given["config"]) | given
     tuning = given["command"] == "tune"
-    groups = {group: _group(given, group) for group in ("learner", "source_learner", "fracos")}
-    config = Config(**(_TUNING_DEFAULTS if tuning else {}) | _group(given, "") | groups)
+    fields = (_TUNING_DEFAULTS if tuning else {}) | _group(given, "")
+    for group in ("learner", "source_learner", "fracos"):
+        fields[group] = _group(given, group)
+    config = Config(**fields)
 
     from jaxskills import console, results
     from jaxskills.studies.plan import make_plan
@@ -70,12 +75,12 @@ def _prepare(argv: Sequence[str], started: float) -> Callable[[], None]:
     return run_study
 
 
-def _prepare_tuning(plan: Any, out: Path, overwrite: bool) -> Callable[[], None]:
+def _prepare_tuning(plan: "Plan", out: Path, overwrite: bool) -> Callable[[], None]:
     if plan.config.recipe != "default" or plan.config.first_seed:
         raise ValueError("tuning has seeds of its own, and is for the default recipe only")
     if out.exists() and not overwrite:
         raise ValueError(f"{out} exists; choose another --out, or pass --overwrite")
-    for setting, target in plan.targets.items():
+    for setting in plan.targets:
         if (tuned_as := plan.study.setting(setting).tuned_as) != setting:
             raise ValueError(f"{setting} uses the tuned values of {tuned_as}, so tune that")
     existed = out.exists()

@@ -1,4 +1,4 @@
-"""Command-line flags for the annotated fields of a dataclass, and config files that stand for them."""
+"""Flags for the annotated fields of a dataclass, and config files that stand for them."""
 
 import argparse
 import dataclasses

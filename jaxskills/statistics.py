@@ -37,7 +37,7 @@ def steps_to_solve(curves: Curves) -> tuple[NDArray[np.integer], NDArray[np.bool
     budget, and whether there were three."""
     padded = np.pad(curves.solved, [(0, 0)] * (curves.solved.ndim - 1) + [(0, IN_A_ROW - 1)])
     streak = np.lib.stride_tricks.sliding_window_view(padded, IN_A_ROW, axis=-1).all(axis=-1)
-    solved = streak.any(axis=-1)
+    solved = np.asarray(streak.any(axis=-1))
     return np.where(solved, curves.steps[streak.argmax(axis=-1)], curves.steps[-1]), solved
 
 

@@ -88,7 +88,8 @@ def rounds(
                 below = levels[-1].embedding if levels else None
                 levels.append(find_level(trajectories, success_return, settings, below))
                 options = stack(levels, depth, trajectories, env.num_actions, settings)
-            policies = np.take_along_axis(np.asarray(table.choices), result.policy[..., None], 2)
+            columns = np.asarray(result.policy)[..., None]
+            policies = np.take_along_axis(np.asarray(table.choices), columns, axis=2)
             done.append(Round(policies[..., 0], trajectories, levels[-1], options))
         sets = [x.options for x in done]
         yield done

@@ -21,7 +21,8 @@ from jaxskills.options import register
 
 _BLOCK = 256  # fractures scored at once
 _FAR = np.int32(2**31 - 1)
-Ints, Floats = NDArray[np.integer], NDArray[np.floating]
+Ints = NDArray[np.integer]
+Floats = NDArray[np.floating]
 
 
 @register("fracos/nearest")
@@ -44,9 +45,9 @@ class Nearest(struct.PyTreeNode):
         """From a level's fractures, each with its option or -1."""
         unit = np.float32((np.linalg.norm(obs, axis=1).max(initial=0) or 1) / 512)
         rows = np.column_stack([np.rint(obs / unit), chain, option]).astype(np.int32)
-        rows = _by_frequency(rows[option >= 0])
-        points, chain, option = np.split(_pad(rows, 2048), [obs.shape[1], -1], axis=1)
-        return cls(points.astype(np.float32), chain, option[:, 0], np.int32(len(rows)), unit)
+        kept = _by_frequency(rows[option >= 0])
+        points, chain, option = np.split(_pad(kept, 2048), [obs.shape[1], -1], axis=1)
+        return cls(points.astype(np.float32), chain, option[:, 0], np.int32(len(kept)), unit)
 
     def chains(self, obs: jax.Array, available: jax.Array, options: int) -> jax.Array:
         """The chain that each option would run, or -1 where it cannot start, [options, length]."""
@@ -107,7 +108,10 @@ class Strength(struct.PyTreeNode):
         groups[groups >= len(candidate)] = -1
         candidate_group, group = np.split(groups, [len(candidate)])
         return cls(
-            *(_pad(x, 2048) for x in (obs, option, full, end)),
+            obs=_pad(obs, 2048),
+            option=_pad(option, 2048),
+            full=_pad(full, 2048),
+            end=_pad(end, 2048),
             candidate=_pad(candidate, 512),
             group=_pad(group, 2048).T,
             candidate_group=_pad(candidate_group, 512).T,

@@ -86,19 +86,16 @@ def stack(
         shape = np.max([x.shape for x in arrays], axis=0).astype(int)
         joined = np.full((len(arrays), *shape), -1, arrays[0].dtype)
         for level, array in enumerate(arrays):
-            joined[(level, *map(slice, array.shape))] = array
+            joined[level, ...][tuple(slice(size) for size in array.shape)] = array
         return joined
 
     zeros = np.zeros(like.obs[0].size, np.float32)
     embedding = levels[-1].embedding or Embedding(zeros, zeros)
     levels = levels + [_empty_level(like, settings)] * (depth - len(levels))
     parts = [(x.initiation, x.usefulness, x.fractures, x.mean_length) for x in levels]
-    return Hierarchy(
-        num_actions,
-        *jax.device_put((embedding, *jax.tree.map(join, *parts))),
-        chain_length=settings.chain_length,
-        obs_shape=like.obs.shape[1:],
-    )
+    initiation, usefulness, sizes, mean_length = jax.tree.map(join, *parts)
+    fields = num_actions, embedding, initiation, usefulness, sizes, mean_length
+    return jax.device_put(Hierarchy(*fields, settings.chain_length, obs_shape=like.obs.shape[1:]))
 
 
 def _empty_level(like: Trajectories, settings: Fracos) -> Level:

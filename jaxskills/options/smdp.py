@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
+from flax import struct
 from jax import lax
 
 from jaxskills.hardware import select
@@ -11,7 +12,7 @@ from jaxskills.hardware import select
 Extras = TypeVar("Extras")
 
 
-class Situation(NamedTuple):
+class Situation(struct.PyTreeNode):
     """A state, as a learner knows it."""
 
     obs: Any

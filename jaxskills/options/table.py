@@ -100,4 +100,4 @@ class Table(struct.PyTreeNode):
         steps = jnp.where(steps <= take(self.outcome.length, start, column), steps, 0)
         state, outcome = lax.while_loop(lambda c: c[1].length < steps, step, (start, nothing_yet()))
         cut_at = take(self.cut_at, start, column)
-        return state, outcome._replace(cut_short=(0 < cut_at) & (cut_at < steps))
+        return state, outcome._replace(cut_short=(cut_at > 0) & (cut_at < steps))

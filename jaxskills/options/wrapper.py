@@ -25,12 +25,12 @@ class WrappedState(environment.EnvState):
         return self.slot.situation.mask
 
 
-class WithOptions(environment.Environment[WrappedState, Any]):  # type: ignore[misc]
+class WithOptions(environment.Environment[WrappedState, Any]):
     """See `jaxskills.options.wrap`."""
 
     def __init__(self, env: Any, options: OptionSet, gamma: float) -> None:
         check_fits(options, env, env.default_params)
-        self.env, self.options, self.gamma = env, options, gamma
+        self.env, self.options, self.gamma = env, jax.device_put(options), gamma
 
     @property
     def default_params(self) -> Any:
@@ -87,4 +87,4 @@ class WithOptions(environment.Environment[WrappedState, Any]):  # type: ignore[m
 
 
 def _observed(slot: Slot) -> tuple[Any, WrappedState]:
-    return slot.situation.obs, WrappedState(time=slot.state.time, slot=slot)  # type: ignore[call-arg]
+    return slot.situation.obs, WrappedState(time=slot.state.time, slot=slot)

@@ -70,6 +70,8 @@ def _draw(ax: Axes, walls: np.ndarray, found: Round, option: int) -> int:
         zorder=3,
     )
     area = (130 / len(walls)) ** 2
-    ax.scatter(*start.T[::-1], s=area, color="#5BC98C", linewidths=0)
-    ax.scatter(*position.T[::-1], s=area / 3.5, color="#D7301F", linewidths=0, zorder=4)
+    ax.scatter(start[:, 1], start[:, 0], s=area, color="#5BC98C", linewidths=0)
+    ax.scatter(
+        position[:, 1], position[:, 0], s=area / 3.5, color="#D7301F", linewidths=0, zorder=4
+    )
     return len(first)

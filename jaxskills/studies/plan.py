@@ -54,7 +54,7 @@ class Plan(NamedTuple):
         return _study(self.name)
 
     def options_of(self, method: str, setting: str) -> tuple[str, int]:
-        """The family and depth of the options that a method has, or imitates. `flat` has depth 0."""
+        """The family and depth of the options that a method has or imitates; 0 for `flat`."""
         if method == "random-options":
             return "fracos", self.targets[setting].headline_depth
         return ("fracos-paper" if "paper" in method else "fracos"), depth_of(method)

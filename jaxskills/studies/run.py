@@ -147,7 +147,7 @@ def _worker(
 
 
 def _rotated(names: Iterable[str], seed: int) -> list[str]:
-    """An order that differs from the next seed's, so that their threads compile different things."""
+    """An order unlike the next seed's, so that their threads compile different programs."""
     order = deque(names)
     order.rotate(seed)
     return list(order)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from envs_jax import Navigation, NavigationParams, layouts
+from envs_jax import NavigationParams, layouts, make
 from jaxskills import hardware
 from jaxskills.agents import q_learning
 from jaxskills.fracos.discovery import Round, rounds
@@ -23,7 +23,7 @@ from jaxskills.timing import Stopwatch
 SOLVED_WITHIN = 1.5  # times the shortest path
 _SEEDS_ON_AN_ACCELERATOR = 10
 # Every task brings its own params, so one environment, and one compiled program, serves them all.
-ENV = Navigation(params=None)  # type: ignore[arg-type]
+ENV, _ = make("FourRooms")
 
 T = TypeVar("T")
 

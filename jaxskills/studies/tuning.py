@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,8 @@ def tune(plan: Plan, grid: Mapping[str, Sequence[Any]] = GRID) -> dict[str, Any]
         total = len(points) * len(plan.methods) * len(plan.targets) * len(plan.seeds)
         bar = bars.add_task("Tuning", total=total)
         for source in plan.sources:
-            found = transfer.over_seeds(
-                plan.seeds, lambda seeds, s=source: transfer.discover(plan, s, seeds, Stopwatch())
-            )
+            discover = partial(transfer.discover, plan, source, clock=Stopwatch())
+            found = transfer.over_seeds(plan.seeds, discover)
             for setting, target in plan.targets.items():
                 if target.source != source:
                     continue
