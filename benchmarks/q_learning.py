@@ -7,18 +7,14 @@ All three learn the same MetaGrid tables, with FraCOs options of each depth.
 
 import argparse
 import gc
-import os
 import time
-from collections.abc import Callable
 from functools import partial
-
-if hasattr(os, "sched_setaffinity"):  # before JAX starts its threads
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 import jax
 import numpy as np
 import scalar_loop
 import simpleoptions_peer
+from measure import best_rates, use_one_core
 
 import envs_jax
 from jaxskills import fracos
@@ -26,17 +22,6 @@ from jaxskills.agents import q_learning
 from jaxskills.hyperparameters import PAPER_LEARNER, QLearning
 from jaxskills.options import Table, tabulate_tasks
 from jaxskills.studies import metagrid
-
-REPEATS = 7
-
-
-def best_rates(*runs: Callable[[], int]) -> list[float]:
-    """Each run's best decisions a second, after a warm-up. They alternate, to share any noise."""
-    rates = np.zeros((1 + REPEATS, len(runs)))
-    for repeat, column in np.ndindex(rates.shape):
-        start = time.perf_counter()
-        rates[repeat, column] = runs[column]() / (time.perf_counter() - start)
-    return rates[1:].max(axis=0).tolist()
 
 
 def ours(tables: Table, learner: QLearning, budget: int) -> int:
@@ -56,6 +41,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=21)
     parser.add_argument("--tasks", type=int, default=50)
     args = parser.parse_args()
+    use_one_core()
     setting = metagrid.setting(f"{args.size}x{args.size}")
     budget = setting.budget["default"]
     env, _ = envs_jax.make("MetaGrid")

@@ -1,6 +1,19 @@
 """Grid worlds as gymnax environments that also number their states."""
 
-from envs_jax.navigation import Navigation, NavigationParams, NavigationState
+from envs_jax.combogrid import ComboGrid, ComboParams
+from envs_jax.grid import GridWorld
+from envs_jax.minigrid import MiniGrid, MiniGridParams
+from envs_jax.navigation import Navigation, NavigationParams
 from envs_jax.registry import from_text, make
 
-__all__ = ["Navigation", "NavigationParams", "NavigationState", "from_text", "make"]
+__all__ = [
+    "ComboGrid",
+    "ComboParams",
+    "GridWorld",
+    "MiniGrid",
+    "MiniGridParams",
+    "Navigation",
+    "NavigationParams",
+    "from_text",
+    "make",
+]

@@ -35,29 +35,42 @@ def parse(text: str, symbols: str) -> NDArray[np.str_]:
     return np.array([list(row) for row in rows.values()])
 
 
-def locate(cells: NDArray[np.str_], symbol: str, meaning: str) -> NDArray[np.int32]:
-    """The (row, col) of the one cell that holds `symbol`."""
-    found = np.argwhere(cells == symbol)
+def locate(cells: NDArray[np.str_], symbols: str, meaning: str) -> NDArray[np.int32]:
+    """The (row, col) of the one cell that holds any of `symbols`."""
+    found, marks = np.argwhere(np.isin(cells, list(symbols))), " or ".join(symbols)
     if len(found) == 0:
-        raise ValueError(f"the map has no {meaning}: mark one cell with {symbol}")
+        raise ValueError(f"the map has no {meaning}: mark one cell with {marks}")
     if len(found) > 1:
-        raise ValueError(f"the map has {len(found)} {meaning}s: mark only one cell with {symbol}")
+        raise ValueError(f"the map has {len(found)} {meaning}s: mark only one cell with {marks}")
     return found[0].astype(np.int32)
 
 
-def check_enclosed(walls: NDArray[np.bool_]) -> None:
-    """Refuse a map whose border is not all wall."""
+def checked_walls(
+    cells: NDArray[np.str_], start: NDArray[np.integer], goals: NDArray[np.integer]
+) -> NDArray[np.bool_]:
+    """A map's walls, refused unless they enclose it and leave a way to each of `goals`."""
+    walls = np.asarray(cells == "#")
     gaps = ~walls
     gaps[1:-1, 1:-1] = False
     if gaps.any():
         row, col = np.argwhere(gaps)[0]
         raise ValueError(f"the map's outer wall has a gap at (row, col) = ({row}, {col})")
+    for goal in goals.reshape(-1, 2):
+        if np.isinf(shortest_path(walls, start, goal)):
+            raise ValueError(
+                f"the goal at {tuple(goal.tolist())} is unreachable from the start at "
+                f"{tuple(start.tolist())}"
+            )
+    return walls
+
+
+def shipped(name: str) -> str:
+    """The text of `maps/<name>.txt`."""
+    return (resources.files(__package__) / "maps" / f"{name}.txt").read_text(encoding="utf-8")
 
 
 def shipped_walls(name: str) -> NDArray[np.bool_]:
-    """The walls of `maps/<name>.txt`."""
-    text = (resources.files(__package__) / "maps" / f"{name}.txt").read_text(encoding="utf-8")
-    return np.asarray(parse(text, "#.") == "#")
+    return np.asarray(parse(shipped(name), "#.") == "#")
 
 
 def shortest_path(walls: ArrayLike, start: ArrayLike, goal: ArrayLike) -> NDArray[np.float64]:

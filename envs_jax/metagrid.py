@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from envs_jax import layouts, navigation
+from envs_jax import grid, layouts, navigation
 
 SIDE = 7
 MAX_SIZE = (layouts.MAX_SIDE - 2) // SIDE * SIDE
@@ -74,5 +74,5 @@ def generate(key: jax.Array, size: int = 14, max_steps: int = 500) -> navigation
     """A random task whose inside is `size` cells a side. Map over keys for a batch."""
     layout_key, goal_key = jax.random.split(key)
     walls = tile(sample_blocks(layout_key, size))
-    goal = navigation.sample_goal(goal_key, walls, size)
+    goal = grid.draw_cell(goal_key, navigation.goal_cells(walls, size))
     return navigation.task(walls, goal, domain_size=size, max_steps=max_steps)

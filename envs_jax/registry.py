@@ -8,43 +8,43 @@ from typing import Any
 import jax
 import numpy as np
 
-from envs_jax import layouts, metagrid, navigation
+from envs_jax import combogrid, layouts, metagrid, minigrid, navigation
+from envs_jax.combogrid import ComboGrid, ComboParams
+from envs_jax.grid import GridWorld
+from envs_jax.minigrid import MiniGrid, MiniGridParams
 from envs_jax.navigation import Navigation, NavigationParams
 
-
-def make(name: str, **settings: Any) -> tuple[Navigation, NavigationParams]:
-    """A gymnax environment and the params of one task.
-
-    Every world takes `seed`, which draws the task, and `max_steps`. `MetaGrid` also takes
-    `size`; the fixed maps take `goal` as (row, col) and `domain_size`.
-    """
-    params = _build(_WORLDS, name, settings)
-    return Navigation(params, name), params
+_Builders = Mapping[str, tuple[type[GridWorld], Callable[..., Any]]]
 
 
-def from_text(
-    text: str, world: str = "navigation", **settings: Any
-) -> tuple[Navigation, NavigationParams]:
+def make(name: str, **settings: Any) -> tuple[GridWorld, Any]:
+    """A gymnax environment and the params of one task. docs/worlds.md lists the settings."""
+    world, params = _build(_WORLDS, name, settings)
+    return world(params, name), params
+
+
+def from_text(text: str, world: str = "navigation", **settings: Any) -> tuple[GridWorld, Any]:
     """The world drawn in `text`, outer wall included: `#` wall, `.` floor, `S` start, `G` goal.
 
-    The settings are `domain_size` and `max_steps`.
+    A `"combo"` map may have markers, `M`, in place of `G`. A `"minigrid"` map has `>`, `v`, `<` or
+    `^` in place of `S`.
     """
-    params = _build({name: partial(read, text) for name, read in _READERS.items()}, world, settings)
-    return Navigation(params), params
+    readers = {name: (cls, partial(read, text)) for name, (cls, read) in _READERS.items()}
+    cls, params = _build(readers, world, settings)
+    return cls(params), params
 
 
-def _build(
-    builders: Mapping[str, Callable[..., NavigationParams]], name: str, settings: dict[str, Any]
-) -> NavigationParams:
+def _build(builders: _Builders, name: str, settings: dict[str, Any]) -> tuple[type[GridWorld], Any]:
     if name not in builders:
         raise ValueError(f"unknown world {name!r}; choose from {', '.join(builders)}")
-    known = inspect.signature(builders[name]).parameters
+    world, build = builders[name]
+    known = inspect.signature(build).parameters
     for setting, value in settings.items():
         if setting not in known:
             raise ValueError(f"{name} has no setting {setting!r}; it has {', '.join(known)}")
-        if setting in ("max_steps", "domain_size") and not value > 0:
+        if setting in ("max_steps", "domain_size") and value is not None and not value > 0:
             raise ValueError(f"{setting} must be positive, not {value}")
-    return builders[name](**settings)
+    return world, build(**settings)
 
 
 def _fixed_map(
@@ -71,23 +71,83 @@ def _metagrid(size: int = 14, seed: int = 0, max_steps: int = 500) -> Navigation
     return params
 
 
+def _combogrid(
+    size: int = 5, task: int | str = "target", seed: int | None = None, max_steps: int | None = None
+) -> ComboParams:
+    combogrid.check_size(size)
+    if task not in ("target", 1, 2, 3, 4):
+        raise ValueError(f"a ComboGrid's task is 'target', or a source from 1 to 4, not {task!r}")
+    if task == "target":
+        key = None if seed is None else jax.random.key(seed)
+        return combogrid.target_task(size, key, max_steps)
+    if seed is not None:
+        raise ValueError("ComboGrid's source tasks are fixed; only the target takes a seed")
+    return combogrid.source_task(size, int(task), max_steps)
+
+
+def _minigrid(
+    file: str,
+    generate: Callable[[jax.Array], MiniGridParams],
+    task: int | None = None,
+    seed: int | None = None,
+    *,
+    step_reward: float,
+    max_steps: int,
+) -> MiniGridParams:
+    if seed is None and task in (None, 1, 2, 3):
+        return _read_minigrid(layouts.shipped(f"{file}_{task or 1}"), step_reward, max_steps)
+    if seed is None or task is not None:
+        raise ValueError("give a task of the paper, from 1 to 3, or else a seed")
+    drawn = generate(jax.random.key(seed))
+    layout = drawn.walls, drawn.start, drawn.start_direction, drawn.goal
+    return minigrid.task(*layout, step_reward, max_steps)
+
+
 def _read_navigation(text: str, domain_size: float = 14, max_steps: int = 500) -> NavigationParams:
     cells = layouts.parse(text, "#.SG")
     start, goal = layouts.locate(cells, "S", "start"), layouts.locate(cells, "G", "goal")
-    walls = cells == "#"
-    layouts.check_enclosed(walls)
-    if np.isinf(layouts.shortest_path(walls, start, goal)):
-        raise ValueError(
-            f"the goal at {tuple(goal.tolist())} is unreachable from the start at "
-            f"{tuple(start.tolist())}"
-        )
+    walls = layouts.checked_walls(cells, start, goal)
     return navigation.task(walls, goal, start, domain_size, max_steps)
 
 
-_WORLDS: dict[str, Callable[..., NavigationParams]] = {
-    "FourRooms": partial(_fixed_map, "four_rooms"),
-    "NineRooms": partial(_fixed_map, "nine_rooms"),
-    "RameshMaze": partial(_fixed_map, "ramesh_maze"),
-    "MetaGrid": _metagrid,
+def _read_combo(text: str, max_steps: int | None = None) -> ComboParams:
+    cells = layouts.parse(text, "#.SGM")
+    start, markers = layouts.locate(cells, "S", "start"), np.argwhere(cells == "M")
+    if len(markers) and (cells == "G").any():
+        raise ValueError("the map has both a goal and markers; use G or M")
+    if len(markers) > combogrid.MAX_MARKERS:
+        raise ValueError(
+            f"the map has {len(markers)} markers; the limit is {combogrid.MAX_MARKERS}"
+        )
+    goals = markers if len(markers) else layouts.locate(cells, "G", "goal")[None]
+    walls = layouts.checked_walls(cells, start, goals)
+    return combogrid.task(walls, start, goals, len(markers) > 0, max_steps)
+
+
+def _read_minigrid(text: str, step_reward: float = 0, max_steps: int = 361) -> MiniGridParams:
+    cells = layouts.parse(text, "#.G" + minigrid.ARROWS)
+    start, goal = (
+        layouts.locate(cells, minigrid.ARROWS, "start"),
+        layouts.locate(cells, "G", "goal"),
+    )
+    direction = minigrid.ARROWS.index(cells[tuple(start)])
+    walls = layouts.checked_walls(cells, start, goal)
+    return minigrid.task(walls, start, direction, goal, step_reward, max_steps)
+
+
+_CROSSING = partial(_minigrid, "simple_crossing", minigrid.generate_crossing)
+_FOUR_ROOMS = partial(_minigrid, "minigrid_four_rooms", minigrid.generate_four_rooms)
+_WORLDS: _Builders = {
+    "FourRooms": (Navigation, partial(_fixed_map, "four_rooms")),
+    "NineRooms": (Navigation, partial(_fixed_map, "nine_rooms")),
+    "RameshMaze": (Navigation, partial(_fixed_map, "ramesh_maze")),
+    "MetaGrid": (Navigation, _metagrid),
+    "ComboGrid": (ComboGrid, _combogrid),
+    "SimpleCrossing": (MiniGrid, partial(_CROSSING, **minigrid.SOURCE_RULES)),
+    "MiniGridFourRooms": (MiniGrid, partial(_FOUR_ROOMS, **minigrid.TARGET_RULES)),
 }
-_READERS = {"navigation": _read_navigation}
+_READERS: _Builders = {
+    "navigation": (Navigation, _read_navigation),
+    "combo": (ComboGrid, _read_combo),
+    "minigrid": (MiniGrid, _read_minigrid),
+}

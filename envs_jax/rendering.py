@@ -20,11 +20,11 @@ COLOURS = {
 
 
 def pixels(walls: ArrayLike, **marks: jax.Array) -> jax.Array:
-    """One pixel a cell, [rows, cols, 3] uint8. `marks` gives the (row, col) of named colours."""
+    """One pixel a cell, [rows, cols, 3] uint8. `marks` gives each colour's cells, [..., 2]."""
     palette = {name: np.array(colour, np.uint8) for name, colour in COLOURS.items()}
     image = jnp.where(jnp.asarray(walls)[..., None], palette["wall"], palette["floor"])
     for name, cell in marks.items():
-        image = image.at[cell[0], cell[1]].set(palette[name])
+        image = image.at[cell[..., 0], cell[..., 1]].set(palette[name], mode="drop")
     return image
 
 

@@ -42,7 +42,7 @@ def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> No
             table.add_row(
                 method,
                 f"{row['steps_to_solve']:,.0f}",
-                "" if method == "flat" else _speedup(row),
+                "" if method.endswith("flat") else _speedup(row),
                 f"{row['share_solved']:.0%}",
                 f"{row['final_return']:.3f}",
                 f"{row['final_length']:.1f}",

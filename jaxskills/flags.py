@@ -68,5 +68,5 @@ def _reader(kind: Any) -> dict[str, Any]:
     if typing.get_origin(kind) is Literal:
         return {"type": str.lower, "choices": typing.get_args(kind)}
     if typing.get_origin(kind) is tuple:
-        return {"nargs": "+", "metavar": "NAME"}
-    return {"type": kind, "metavar": "N" if kind is int else "X"}
+        return _reader(typing.get_args(kind)[0]) | {"nargs": "+"}
+    return {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}

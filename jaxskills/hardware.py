@@ -26,8 +26,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def long_loop(loop: Callable[..., T]) -> Callable[..., T]:
+    """On a CPU, `vmap` runs `loop` one item at a time, so none waits for another or is copied."""
+    return sequential_vmap(loop) if on_cpu() else loop
+
+
 def kernel(loop: Callable[..., T]) -> Callable[..., T]:
-    """On a CPU, compile `loop` into one native function, and `vmap` it one item at a time.
+    """A `long_loop` that, on a CPU, is compiled into one native function.
 
     XLA otherwise dispatches each operation of a loop's body by itself, which costs some twenty
     times the arithmetic of a scalar loop. It avoids that for loops over small arrays by moving
@@ -37,16 +42,19 @@ def kernel(loop: Callable[..., T]) -> Callable[..., T]:
     if not on_cpu():
         return loop
 
+    def using_all(*args: Any) -> tuple[T, Any]:
+        # XLA aborts on such a call if an argument goes unused, so a piece of each is returned.
+        pieces = jax.tree.map(lambda x: x.ravel()[:1], lax.optimization_barrier(args))
+        return loop(*args), pieces
+
     def marked(*args: Any) -> T:
-        # XLA aborts on such a call if an argument goes unused, so each is returned and kept.
-        outputs = jax.jit(lambda *args: (loop(*args), lax.optimization_barrier(args)))(*args)
+        outputs = jax.jit(using_all)(*args)
         # Marking a value marks the operation that made it, here the whole call.
         outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
         result: T = lax.optimization_barrier(outputs)[0]
         return result
 
-    one_at_a_time: Callable[..., T] = sequential_vmap(marked)
-    return one_at_a_time
+    return long_loop(marked)
 
 
 def take(array: jax.Array, *index: Any) -> jax.Array:

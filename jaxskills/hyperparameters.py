@@ -1,14 +1,19 @@
 """The settings of learners and of discovery. Free of JAX, so that `--help` and errors are quick."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 MAX_STEPS = 10**9
 MAX_ACTORS = 4096
 MAX_OPTIONS_PER_LEVEL = 1000
+MAX_BATCH = 2**20
+MAX_REPLAY = 10**7
+MAX_UNITS = 4096
+MAX_ENUMERATED_UNITS = 8
 MAX_DEPTH = 8
+DQN_UPDATES = 16  # between two rollouts, which then share the overhead of acting and sampling
 MAX_OPTION_LENGTH = 1024
 MAX_STRENGTH_CHAIN = 8
 
@@ -70,10 +75,7 @@ class Fracos:
         for name in ("appearance_weight", "frequency_weight", "entropy_weight", "action_weight"):
             check_range(self, name, 0)
         check_range(self, "min_strength", 1e-6, 1)
-        if self.features not in ("relevance", "raw"):
-            raise ValueError(f"features must be relevance or raw, not {self.features!r}")
-        if self.initiation not in ("nearest", "strength"):
-            raise ValueError(f"initiation must be nearest or strength, not {self.initiation!r}")
+        _check_literals(self)
 
     def check_depth(self, depth: int) -> None:
         """Refuse a hierarchy whose top options would be too long to tabulate."""
@@ -86,6 +88,124 @@ class Fracos:
             )
 
 
+@dataclass(frozen=True)
+class PPO:
+    """PPO (Schulman et al. 2017), with separate ReLU networks for the policy and the critic."""
+
+    actors: Annotated[int, "Episodes under way at once"] = 8
+    ticks: Annotated[int, "Each actor's decisions, or steps in the executor, per update"] = 32
+    epochs: Annotated[int, "Passes over each rollout"] = 4
+    minibatches: Annotated[int, "Gradient steps in each pass"] = 2
+    policy_layers: Annotated[tuple[int, ...], "The policy's hidden layers"] = (32,)
+    critic_layers: Annotated[tuple[int, ...], "The critic's hidden layers"] = (32,)
+    learning_rate: Annotated[float, "Adam's"] = 0.01
+    clip: Annotated[float, "How far the ratio of new to old probability may pay off"] = 0.2
+    entropy: Annotated[float, "The weight of the entropy bonus"] = 0.05
+    output_gain: Annotated[float, "Scales the first weights of the networks' last layers"] = 1.0
+    value_weight: Annotated[float, "The weight of the critic's squared error"] = 0.5
+    gae_lambda: Annotated[float, "The advantage estimate's decay per decision"] = 0.95
+    max_grad_norm: Annotated[float, "Longer gradients are scaled down to this"] = 0.5
+
+    @property
+    def least_budget(self) -> int:
+        """The primitive steps that the first update needs, at the least."""
+        return self.actors * self.ticks
+
+    def __post_init__(self) -> None:
+        _check_networks(self, "policy_layers", "critic_layers")
+        for name in ("epochs", "minibatches"):
+            check_range(self, name, 1, MAX_BATCH)
+        for name in ("clip", "entropy", "value_weight", "output_gain"):
+            check_range(self, name, 0)
+        check_range(self, "gae_lambda", 0, 1)
+        if self.actors * self.ticks % self.minibatches:
+            raise ValueError(
+                f"{self.minibatches} minibatches do not divide a rollout of {self.actors} actors "
+                f"and {self.ticks} ticks"
+            )
+
+
+@dataclass(frozen=True)
+class DQN:
+    """DQN (Mnih et al. 2015), with a ReLU network and the Huber loss."""
+
+    actors: Annotated[int, "Episodes under way at once"] = 16
+    ticks: Annotated[int, "Each actor's decisions, or steps in the executor, per update"] = 1
+    batch: Annotated[int, "Replayed decisions in each update"] = 64
+    capacity: Annotated[int, "The replay buffer's size"] = 50_000
+    warmup: Annotated[int, "Primitive steps before the first update"] = 1000
+    target_period: Annotated[int, "Updates between moves of the target network"] = 16
+    layers: Annotated[tuple[int, ...], "The hidden layers"] = (64,)
+    learning_rate: Annotated[float, "Adam's"] = 0.003
+    tau: Annotated[float, "How far the target network moves each time"] = 1.0
+    epsilon: Annotated[float, "The chance of a uniform choice, once it has fallen from 1"] = 0.05
+    exploration: Annotated[float, "The share of the budget over which that chance falls"] = 0.1
+    max_grad_norm: Annotated[float, "Longer gradients are scaled down to this"] = 10.0
+
+    @property
+    def least_budget(self) -> int:
+        """The primitive steps that the first update needs, at the least."""
+        rollout = DQN_UPDATES * self.actors * self.ticks
+        return (-(-self.warmup // rollout) + 1) * rollout
+
+    def __post_init__(self) -> None:
+        _check_networks(self, "layers")
+        check_range(self, "batch", 1, MAX_BATCH)
+        check_range(
+            self, "capacity", DQN_UPDATES * max(self.batch, self.actors * self.ticks), MAX_REPLAY
+        )
+        check_range(self, "warmup", 0, MAX_STEPS)
+        check_range(self, "target_period", 1, MAX_STEPS)
+        for name in ("tau", "epsilon", "exploration"):
+            check_range(self, name, 0, 1)
+
+
+@dataclass(frozen=True)
+class DecOptions:
+    """How Dec-Options cuts options out of policies."""
+
+    rule: Annotated[Literal["held-out", "authors"], "How options are selected"] = "held-out"
+    candidates: Annotated[
+        Literal["auto", "enumerate", "search", "whole"],
+        "Which sub-policies are tried; 'auto' enumerates up to 8 hidden units",
+    ] = "auto"
+    blind: Annotated[bool, "Ignore inputs that no source trajectory varies"] = True
+    max_options: Annotated[int, "The most options that 'held-out' selects"] = 8
+    max_length: Annotated[int, "The most steps that they take"] = 8
+
+    def __post_init__(self) -> None:
+        check_range(self, "max_options", 1, MAX_OPTIONS_PER_LEVEL)
+        check_range(self, "max_length", 2, MAX_OPTION_LENGTH)
+        _check_literals(self)
+
+    def check_units(self, units: int) -> None:
+        """Refuse to enumerate a network with too many sub-policies."""
+        if self.candidates == "enumerate" and units > MAX_ENUMERATED_UNITS:
+            raise ValueError(
+                f"{units} hidden units are too many to enumerate; the limit is "
+                f"{MAX_ENUMERATED_UNITS}, so use the candidates 'search' or 'auto'"
+            )
+
+
+def _check_literals(settings: Any) -> None:
+    for field in fields(settings):
+        kind, value = get_args(field.type)[0], getattr(settings, field.name)
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise ValueError(f"{field.name} must be {' or '.join(get_args(kind))}, not {value!r}")
+
+
+def _check_networks(settings: PPO | DQN, *layers: str) -> None:
+    check_range(settings, "actors", 1, MAX_ACTORS)
+    check_range(settings, "ticks", 1, MAX_BATCH // settings.actors)
+    check_range(settings, "learning_rate", 1e-12, 1)
+    check_range(settings, "max_grad_norm", 1e-12)
+    for name in layers:
+        sizes = getattr(settings, name)
+        if not all(1 <= size <= MAX_UNITS for size in sizes):
+            raise ValueError(f"{name} must have from 1 to {MAX_UNITS:,} units each, not {sizes}")
+
+
 # Tables 2, 3 and 5 of the FraCOs paper. It gives no initial value for the bias to scale.
 PAPER_LEARNER = QLearning(actors=64, alpha=0.1, epsilon=0.1, anneal_alpha=True)
 PAPER_FRACOS = Fracos(features="raw", action_weight=1.0, initiation="strength")
+PAPER_DEC_OPTIONS = DecOptions(rule="authors", blind=False)

@@ -14,7 +14,8 @@ from jaxskills.statistics import Curves, iqm
 
 COLUMNS = ("setting", "method", "seed", "task", "steps", "decisions", "return", "length", "solved")
 # All that `--overwrite` may remove.
-_OURS = ("curves.csv", "summary.json", "curves.png", "clusters-*.png", "tensorboard", "options")
+_FIGURES = ("curves", "curves-decisions", "clusters-*", "visits-*", "episode-*")
+_OURS = ("curves.csv", "summary.json", "tensorboard", "options", *(f"{x}.png" for x in _FIGURES))
 
 Results = Mapping[str, Mapping[str, Curves]]  # by setting, then method
 

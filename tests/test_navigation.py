@@ -8,21 +8,22 @@ from gymnax.environments.environment import Environment
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
-from worlds import CORRIDOR, DOWN, KEY, LEFT, RIGHT, ROOM, ROOM_ENV, ROOM_PARAMS, UP
+from worlds import (
+    CORRIDOR,
+    DOWN,
+    KEY,
+    LEFT,
+    RIGHT,
+    ROOM,
+    ROOM_ENV,
+    ROOM_PARAMS,
+    UP,
+    check_numbering,
+    play,
+)
 
 import envs_jax
 from envs_jax import layouts, metagrid, navigation, rendering
-
-
-def play(env, params, actions):
-    """The first observation, then each step's last observation, reward and flags."""
-
-    def step(state, action):
-        _, state, reward, terminated, truncated, info = env.step(KEY, state, action, params)
-        return state, (info["final_observation"], reward, terminated, truncated)
-
-    first, state = env.reset(KEY, params)
-    return jax.device_get((first, *jax.lax.scan(step, state, np.array(actions))[1]))
 
 
 def test_recorded_traces_replay_step_for_step(golden):
@@ -114,11 +115,7 @@ def test_fixed_maps(name, goals):
 
 
 def test_state_numbers_are_a_bijection():
-    env, params = ROOM_ENV, ROOM_PARAMS
-    numbers = np.arange(env.num_states(params))
-    states = jax.vmap(env.state_at, (0, None))(numbers, params)
-    np.testing.assert_array_equal(jax.vmap(env.state_index, (0, None))(states, params), numbers)
-    np.testing.assert_array_equal(env.occupiable(params), ~params.walls[tuple(states.position.T)])
+    check_numbering(ROOM_ENV, ROOM_PARAMS)
 
 
 def test_tasks_share_one_compiled_step():

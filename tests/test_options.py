@@ -186,7 +186,7 @@ def test_rollouts_give_the_same_decisions_and_carry_options_over():
     for smdp in both(
         ROOM_ENV, params, macros([[RIGHT, DOWN, RIGHT], [DOWN, LEFT, UP, UP, RIGHT]], 4)
     ):
-        actors, parts = options.start_actors(KEY, smdp, policy, 2), []
+        actors, parts = options.start_actors(KEY, smdp, 2, jnp.int32(0)), []
         roll = jax.jit(options.rollout, static_argnums=(2, 4))
         for _ in range(10):
             actors, *part = roll(KEY, smdp, policy, actors, 4)

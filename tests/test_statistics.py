@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jaxskills import statistics
 from jaxskills.statistics import Curves
-from jaxskills.studies.plan import evaluation_steps
+from jaxskills.studies.planning import evaluation_steps
 
 STEPS = np.array([10, 20, 30, 40, 50, 100])
 

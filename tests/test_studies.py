@@ -11,9 +11,10 @@ from tensorboardX.proto.event_pb2 import Event
 from jaxskills import options, statistics
 from jaxskills.cli import main
 from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER
-from jaxskills.studies import metagrid, rooms, run, tuning
-from jaxskills.studies.config import FIRST_TUNING_SEED, METHODS, STUDIES, Config
-from jaxskills.studies.plan import make_plan
+from jaxskills.studies import metagrid, rooms, seeding
+from jaxskills.studies.config import FIRST_TUNING_SEED, NavigationConfig
+from jaxskills.studies.navigation import transfer, tuning
+from jaxskills.studies.navigation.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
 SMALL = "metagrid --settings 14x14 --source-tasks 30 --test-tasks 30 --budget 6000".split()
@@ -60,7 +61,7 @@ def test_the_summary_follows_from_the_curves(small_run):
     for row in rows(small_run):
         runs.setdefault(row["method"], {}).setdefault((row["seed"], row["task"]), []).append(row)
     table = summary(small_run)["statistics"]["14x14"]
-    assert list(runs) == list(table) == list(METHODS[:6])
+    assert list(runs) == list(table) == list(NavigationConfig.DEFAULT_METHODS)
     for method, its_runs in runs.items():
         steps = []
         for curve in its_runs.values():
@@ -105,7 +106,7 @@ def test_a_seed_and_a_method_do_not_depend_on_the_others(small_run, tmp_path):
 
 
 def test_seeds_learned_side_by_side_give_the_same_curves(small_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(run.transfer, "hardware", type("GPU", (), {"on_cpu": lambda: False}))
+    monkeypatch.setattr(seeding, "hardware", type("GPU", (), {"on_cpu": lambda: False}))
     main([*SMALL, "--seeds", "2", "--methods", "fracos-4", "--out", str(tmp_path)])
     assert rows(tmp_path) == [x for x in rows(small_run) if x["method"] == "fracos-4"]
 
@@ -129,7 +130,7 @@ def test_empty_levels_are_reported_and_the_run_goes_on(tmp_path, capsys):
     )
     assert "seed 0: fracos level 4 is empty: no trajectory returned 2" in capsys.readouterr().err
     assert [level["options"] for level in summary(tmp_path)["levels"]] == [0] * 4
-    assert {x["method"] for x in rows(tmp_path)} == set(METHODS[:6])
+    assert {x["method"] for x in rows(tmp_path)} == set(NavigationConfig.DEFAULT_METHODS)
 
 
 def test_the_rooms_script_runs_the_paper_recipe(tmp_path):
@@ -153,7 +154,7 @@ def test_earlier_results_are_replaced_only_when_asked_and_only_on_success(tmp_pa
     again = [*TINY, "--first-seed", "5", "--out", str(out)]
     assert main(again) == 2
     with monkeypatch.context() as patch:
-        patch.setattr(run.transfer, "learn", lambda *args: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(transfer, "learn", lambda *args: (_ for _ in ()).throw(KeyboardInterrupt))
         assert main([*again, "--overwrite"]) == 130
     assert rows(out) == before
     assert main([*again, "--overwrite"]) == 0
@@ -188,6 +189,11 @@ def test_overwriting_spares_a_folder_that_is_not_a_run(tmp_path, capsys):
         ("metagrid --alpah 1", "did you mean '--alpha'"),
         ("metagrid --config absent.toml", "absent.toml"),
         ("metagrid --tuned absent.json", "absent.json"),
+        ("combogrid --settings 2x2", "from 3x3 to 10x10"),
+        ("combogrid --settings 7x7 --recipe paper", "no setting 7x7"),
+        ("combogrid --budget 100", "PPO's first update"),
+        ("combogrid --candidates enumerate --source-policy-layers 64 64", "128 hidden units"),
+        ("crossing --methods dqn/random-options", "unknown method"),
         ("tune rooms --recipe paper", "default recipe only"),
     ],
 )
@@ -263,7 +269,9 @@ def test_rooms_roles_share_no_goal(name):
 
 def test_tuning_finds_the_better_point_and_a_study_can_load_it(tmp_path):
     methods = ("flat", "fracos-1", "fracos-4", "random-options")
-    config = Config(1, 0, methods, ("14x14",), source_tasks=30, test_tasks=30, budget=6000)
+    config = NavigationConfig(
+        1, 0, methods, ("14x14",), source_tasks=30, test_tasks=30, budget=6000
+    )
     tuned = tuning.tune(
         make_plan("metagrid", config), {"alpha": (0.01, 1.0), "epsilon": (0.0, 0.9)}
     )
@@ -274,11 +282,11 @@ def test_tuning_finds_the_better_point_and_a_study_can_load_it(tmp_path):
     assert target.headline_depth == 4
 
 
-@pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.parametrize("study", ["metagrid", "rooms"])
 def test_the_shipped_values_come_from_the_shared_grid(study):
     shipped = json.loads((ROOT / "jaxskills" / "studies" / "tuned" / f"{study}.json").read_text())
     assert shipped["grid"] == {name: list(values) for name, values in tuning.GRID.items()}
-    for name, target in make_plan(study, Config(methods=("all",))).targets.items():
+    for name, target in make_plan(study, NavigationConfig(methods=("all",))).targets.items():
         assert target.budget == shipped["settings"][name]["budget"]
         for learner in target.learners.values():
             assert all(getattr(learner, field) in values for field, values in tuning.GRID.items())

@@ -2,11 +2,13 @@
 
 import jax
 import numpy as np
+from scipy.sparse import csgraph, csr_array
 
 import envs_jax
 from jaxskills.fracos import Hierarchy
 from jaxskills.fracos.fractures import Embedding
 from jaxskills.fracos.initiation import Nearest
+from jaxskills.options import Primitives, tabulate
 
 UP, DOWN, LEFT, RIGHT = range(4)
 KEY = jax.random.key(0)
@@ -55,3 +57,48 @@ def _observations():
 
 def room_observations():
     return np.asarray(_observations())
+
+
+@jax.jit(static_argnums=0)
+def _play(env, params, actions):
+    def step(state, action):
+        _, state, reward, terminated, truncated, info = env.step(KEY, state, action, params)
+        return state, (info["final_observation"], reward, terminated, truncated)
+
+    first, state = env.reset(KEY, params)
+    return first, *jax.lax.scan(step, state, actions)[1]
+
+
+def play(env, params, actions):
+    """The first observation, then each step's last observation, reward and flags."""
+    return jax.device_get(_play(env, params, np.array(actions)))
+
+
+def check_trace(env, params, case):
+    """Replay an episode recorded from the Dec-Options program."""
+    first, obs, rewards, *flags = play(env, params, case["actions"])
+    *seen, terminated, truncated = (
+        "".join(f"{x:.0f}" for x in row) for row in (first, *obs, *flags)
+    )
+    assert seen == case["obs"]
+    assert (terminated, truncated) == (case["terminated"], case["truncated"])
+    assert rewards.tolist() == case["rewards"]
+    assert ["".join(".#"[x] for x in row) for row in params.walls.tolist()] == case["map"]
+    assert params.max_steps_in_episode == case["max_steps"]
+
+
+def check_numbering(env, params):
+    numbers = np.arange(env.num_states(params))
+    states = jax.vmap(env.state_at, (0, None))(numbers, params)
+    np.testing.assert_array_equal(jax.vmap(env.state_index, (0, None))(states, params), numbers)
+    np.testing.assert_array_equal(env.occupiable(params), ~params.walls[tuple(states.position.T)])
+    assert env.observation_space(params).contains(env.reset(KEY, params)[0])
+
+
+def fewest_steps(env, params):
+    table = jax.device_get(tabulate(env, params, Primitives(env.num_actions)))
+    states, actions = table.next_state.shape
+    edges = np.repeat(np.arange(states), actions), table.next_state.ravel()
+    graph = csr_array((np.ones(states * actions), edges), (states, states))
+    distance = csgraph.dijkstra(graph, indices=table.start, unweighted=True)
+    return distance[table.outcome.terminated.any(axis=1)].min() + 1

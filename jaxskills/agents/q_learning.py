@@ -1,6 +1,5 @@
 """Tabular Q-learning on a semi-MDP (Sutton, Precup and Singh 1999)."""
 
-import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
@@ -13,31 +12,13 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxskills import hardware
+from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
+from jaxskills.agents.settings import register_settings
 from jaxskills.hardware import put, take
-from jaxskills.hyperparameters import MAX_STEPS, QLearning
+from jaxskills.hyperparameters import QLearning
 from jaxskills.options import Outcome, SemiMDP, Table
 
-_TRACED = [field.name for field in dataclasses.fields(QLearning) if field.name != "actors"]
-
-
-def _unflatten(actors: int, leaves: Any) -> QLearning:
-    settings = object.__new__(QLearning)  # JAX passes placeholders that no range check accepts
-    vars(settings).update(zip(_TRACED, leaves, strict=True), actors=actors)
-    return settings
-
-
-# Every setting but `actors` is data, so one compiled program serves a whole grid.
-jax.tree_util.register_pytree_node(
-    QLearning, lambda s: ([getattr(s, name) for name in _TRACED], s.actors), _unflatten
-)
-
-
-class Evaluation(NamedTuple):
-    """One episode of the greedy policy."""
-
-    episode_return: jax.Array  # [] not discounted
-    length: jax.Array  # [] primitive steps
-    terminated: jax.Array  # [] it ended the task, rather than ran out of time
+register_settings(QLearning)
 
 
 class Result(NamedTuple):
@@ -115,22 +96,6 @@ def epsilon_greedy(
     return best, jnp.int32(top & 0xFFFF)
 
 
-def evaluate(key: jax.Array, smdp: SemiMDP, policy: jax.Array) -> Evaluation:
-    """Run one episode of `policy`, which has a column for each state."""
-
-    def decide(carry: tuple[Any, Evaluation, jax.Array]) -> tuple[Any, Evaluation, jax.Array]:
-        slot, (total, length, _), _ = carry
-        column = take(policy, smdp.situation(slot).index)
-        slot, last = smdp.decide(jax.random.fold_in(key, length + 1), slot, column)
-        outcome = last.outcome
-        so_far = Evaluation(total + outcome.raw_reward, length + outcome.length, outcome.terminated)
-        return slot, so_far, outcome.terminated | last.truncated
-
-    false = jnp.bool_(False)
-    start = smdp.reset(jax.random.fold_in(key, 0)), Evaluation(jnp.float32(0), jnp.int32(0), false)
-    return lax.while_loop(lambda carry: ~carry[2], decide, (*start, false))[1]
-
-
 def train(key: jax.Array, smdp: SemiMDP, settings: QLearning, evaluate_at: Any) -> Result:
     """Learn one task from scratch. Map over keys, tables or settings for a batch.
 
@@ -162,17 +127,6 @@ def train_together(
         trained = jax.device_get(_train_batches(*group, settings, check_marks(evaluate_at)))
         results.update(zip(alike, trained, strict=True))
     return [results[i] for i in range(len(batches))]
-
-
-def check_marks(evaluate_at: Any) -> Any:
-    """The steps to evaluate at as an array, refused unless they rise to a valid budget."""
-    if not isinstance(evaluate_at, jax.core.Tracer):
-        evaluate_at = np.atleast_1d(evaluate_at)
-        if evaluate_at.size == 0 or not 1 <= evaluate_at[-1] <= MAX_STEPS:
-            raise ValueError(f"the budget must be from 1 to {MAX_STEPS:,} steps, not {evaluate_at}")
-        if (np.diff(evaluate_at) < 0).any():
-            raise ValueError(f"the steps to evaluate at must rise, and {evaluate_at} do not")
-    return evaluate_at.astype(np.int32).reshape(-1)
 
 
 @jax.jit
@@ -236,8 +190,8 @@ def _learn(
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
         learner = lax.while_loop(lambda learner: learner.steps <= mark, update, learner)
-        policy = learner.values.q.argmax(axis=1)
-        episode = evaluate(jax.random.fold_in(evaluation_key, mark), smdp, policy)
+        policy, key = learner.values.q.argmax(axis=1), jax.random.fold_in(evaluation_key, mark)
+        episode = evaluate(key, smdp, lambda situation: take(policy, situation.index))
         return learner, (episode, learner.decisions)
 
     zero, visits = jnp.int32(0), jnp.zeros(values.q.shape, jnp.int32)

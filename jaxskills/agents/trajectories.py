@@ -1,5 +1,7 @@
 """Episodes as the decisions that made them: what discovery learns from."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,7 +32,7 @@ class Trajectories(struct.PyTreeNode):
         return np.asarray(self.returns >= threshold - 1e-5 * abs(threshold))
 
 
-def follow(tables: Table, policies: jax.Array) -> Trajectories:
+def follow(tables: Table, policies: Any) -> Trajectories:
     """Run each task's policy, [tasks, states] columns, for one episode."""
     ticks = int(np.max(np.asarray(tables.max_steps)))
     walked = jax.device_get(_walk(tables, policies, ticks))
@@ -51,6 +53,12 @@ def follow(tables: Table, policies: jax.Array) -> Trajectories:
     )
 
 
+def follow_scores(table: Table, scores: jax.Array) -> Trajectories:
+    """One task's episode under the best available of `scores`, [states, columns]."""
+    policy = np.where(table.available, scores, -np.inf).argmax(axis=1)
+    return follow(jax.tree.map(lambda x: np.asarray(x)[None], table), policy[None])
+
+
 @jax.jit(static_argnames="ticks")
 def _walk(tables: Table, policies: jax.Array, ticks: int) -> tuple[jax.Array, ...]:
     def walk(table: Table, policy: jax.Array) -> tuple[jax.Array, ...]:
@@ -58,7 +66,7 @@ def _walk(tables: Table, policies: jax.Array, ticks: int) -> tuple[jax.Array, ..
             return policy[situation.index], None
 
         key = jax.random.key(0)  # nothing here is random
-        _, steps, _ = rollout(key, table, choose, start_actors(key, table, choose, 1), ticks)
+        _, steps, _ = rollout(key, table, choose, start_actors(key, table, 1, None), ticks)
         outcome = steps.outcome
         fields = steps.before.index, steps.choice, outcome.length, outcome.raw_reward
         return tuple(jnp.squeeze(x, 1) for x in (*fields, outcome.terminated, steps.truncated))

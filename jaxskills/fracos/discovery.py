@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxskills.agents import q_learning
+from jaxskills.agents.evaluation import check_marks
 from jaxskills.agents.trajectories import Trajectories, follow
 from jaxskills.fracos.hierarchy import Hierarchy
 from jaxskills.fracos.levels import Level, find_level, stack
@@ -68,7 +69,7 @@ def rounds(
 ) -> Iterator[list[Round]]:
     """Run a discovery for each key and its tasks, side by side, and yield each level's rounds."""
     settings.check_depth(depth)
-    q_learning.check_marks(budget)
+    check_marks(budget)
     clock = clock or Stopwatch()
     sets: list[OptionSet] = [Primitives(env.num_actions)] * len(keys)
     found: list[list[Level]] = [[] for _ in keys]

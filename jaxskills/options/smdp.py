@@ -75,7 +75,8 @@ class SemiMDP(Protocol):
         ...
 
 
-Policy = Callable[[jax.Array, Situation], tuple[jax.Array, Extras]]
+# From its randomness and a situation, a choice and any extras, such as its log-probability.
+Policy = Callable[[Any, Situation], tuple[jax.Array, Extras]]
 
 
 class Actors(NamedTuple, Generic[Extras]):
@@ -85,35 +86,36 @@ class Actors(NamedTuple, Generic[Extras]):
     extras: Extras  # [actors] what the policy said when each slot last chose
 
 
-def start_actors(key: jax.Array, smdp: SemiMDP, policy: Policy[Extras], n: int) -> Actors[Extras]:
-    """`n` actors, each at the start of an episode."""
-
-    def start(key: jax.Array) -> Actors[Extras]:
-        slot = smdp.reset(key)
-        return Actors(slot, policy(key, smdp.situation(slot))[1])
-
-    return jax.vmap(start)(jax.random.split(key, n))
+def start_actors(key: jax.Array, smdp: SemiMDP, n: int, extras: Extras) -> Actors[Extras]:
+    """`n` actors, each at the start of an episode. `extras` has the shape of the policy's."""
+    return jax.vmap(lambda key: Actors(smdp.reset(key), extras))(jax.random.split(key, n))
 
 
 def rollout(
-    key: jax.Array, smdp: SemiMDP, policy: Policy[Extras], actors: Actors[Extras], ticks: int
+    key: jax.Array,
+    smdp: SemiMDP,
+    policy: Policy[Extras],
+    actors: Actors[Extras],
+    ticks: int,
+    noise: Any = None,
 ) -> tuple[Actors[Extras], Transition, Extras]:
     """Tick every actor `ticks` times.
 
-    `policy(key, situation)` gives a choice and any extras, such as its log-probability.
+    The policy's randomness is a key, or else its entry of `noise`, [ticks, actors, ...]. Drawing
+    all noise at once is much quicker than drawing it tick by tick.
 
     Returns:
         The actors to go on from, then transitions and extras, both [ticks, actors]. A decision
         appears, `valid`, on the tick where it ends, with the extras of the tick where it began.
     """
 
-    def tick(actor: Actors[Extras], key: jax.Array) -> tuple[Actors[Extras], Any]:
-        policy_key, world_key = jax.random.split(key)
-        choice, extras = policy(policy_key, smdp.situation(actor.slots))
+    def tick(actor: Actors[Extras], chance: tuple[jax.Array, Any]) -> tuple[Actors[Extras], Any]:
+        choice, extras = policy(chance[1], smdp.situation(actor.slots))
         extras = select(smdp.choosing(actor.slots), extras, actor.extras)
-        slot, transition = smdp.tick(world_key, actor.slots, choice)
+        slot, transition = smdp.tick(chance[0], actor.slots, choice)
         return Actors(slot, extras), (transition, extras)
 
-    keys = jax.random.split(key, (ticks, len(jax.tree.leaves(actors.slots)[0])))
-    actors, (transitions, extras) = lax.scan(jax.vmap(tick), actors, keys)
+    keys = jax.random.split(key, (2, ticks, len(jax.tree.leaves(actors.slots)[0])))
+    chance = keys[0], keys[1] if noise is None else noise
+    actors, (transitions, extras) = lax.scan(jax.vmap(tick), actors, chance)
     return actors, transitions, extras

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax import lax
 
-from jaxskills.hardware import take
+from jaxskills.hardware import select, take
 from jaxskills.options.executor import extend, nothing_yet
 from jaxskills.options.smdp import Outcome, Situation, Transition
 
@@ -60,13 +60,17 @@ class Table(struct.PyTreeNode):
         return jnp.bool_(True)
 
     def tick(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
-        return self.decide(key, slot, choice)
+        # Ticks are mapped over actors, and a mapped `cond` would copy the table for each.
+        return self._decide(slot, choice, lambda test, yes, no: select(test, yes(), no()))
 
     def decide(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
+        return self._decide(slot, choice, lax.cond)
+
+    def _decide(self, slot: Slot, choice: jax.Array, branch: Any) -> tuple[Slot, Transition]:
         whole = self._entry(slot.state, choice)
         left = self.max_steps - slot.time
         truncated = whole[1].length >= left
-        state, outcome = lax.cond(
+        state, outcome = branch(
             truncated, lambda: self._first_steps(slot.state, choice, left), lambda: whole
         )
         reached = Slot(state, slot.time + outcome.length)
@@ -96,7 +100,7 @@ class Table(struct.PyTreeNode):
             state, one = self._entry(state, take(self.path, start, column, so_far.length))
             return state, extend(so_far, one.raw_reward, one.terminated, self.gamma)
 
-        # `vmap` runs this for every slot, also those with plenty of time left.
+        # `tick` runs this for every slot, also those with plenty of time left.
         steps = jnp.where(steps <= take(self.outcome.length, start, column), steps, 0)
         state, outcome = lax.while_loop(lambda c: c[1].length < steps, step, (start, nothing_yet()))
         cut_at = take(self.cut_at, start, column)

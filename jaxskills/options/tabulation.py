@@ -32,8 +32,9 @@ class _Survey(NamedTuple):
     max_steps: jax.Array  # []
 
 
+@partial(jax.jit, static_argnames="env")
 def tabulate(env: Any, params: Any, options: OptionSet, gamma: ArrayLike = 0.99) -> Table:
-    """The table of one task, with a column for every choice. Jittable."""
+    """The table of one task, with a column for every choice."""
     tasks = jax.tree.map(lambda x: jnp.asarray(x)[None], params)
     tables = _fill(_survey(env, tasks, options), options, gamma, width=None)
     table: Table = jax.tree.map(lambda x: x[0], tables)

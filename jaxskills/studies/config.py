@@ -1,75 +1,138 @@
-"""What a FraCOs study is asked to do. Free of JAX, so that `--help` and errors are quick."""
+"""What a study is asked to do. Free of JAX, so that `--help` and errors are quick."""
 
 import difflib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from jaxskills.hyperparameters import (
+    DQN,
     MAX_STEPS,
-    PAPER_FRACOS,
-    PAPER_LEARNER,
+    PPO,
+    DecOptions,
     Fracos,
     QLearning,
     check_range,
 )
 
-STUDIES = {
-    "metagrid": "FraCOs on unseen MetaGrid maps",
-    "rooms": "FraCOs on unseen goals in three fixed maps",
-}
 DEPTHS = (1, 2, 3, 4)
-DEFAULT_METHODS = ("flat", *(f"fracos-{depth}" for depth in DEPTHS), "random-options")
-METHODS = (*DEFAULT_METHODS, *(f"fracos-paper-{depth}" for depth in DEPTHS))
 MAX_SEEDS = MAX_TASKS = 10_000
 MAX_EPISODE = 100_000
 FIRST_TUNING_SEED = 1_000_000  # and studies stop below it
-RECIPES = {"default": (QLearning(), Fracos()), "paper": (PAPER_LEARNER, PAPER_FRACOS)}
+
+
+class Overrides(NamedTuple):
+    """A dict field of a config, which holds the settings that differ from the study's own."""
+
+    settings: type
+    prefix: str  # of their flags
+    title: str
 
 
 @dataclass(frozen=True)
 class Config:
     """An unset field takes the study's own value."""
 
+    DEFAULT_METHODS: ClassVar[tuple[str, ...]]
+    METHODS: ClassVar[tuple[str, ...]]
+    OVERRIDES: ClassVar[dict[str, Overrides]]
+
     seeds: Annotated[int, "How many seeds to run"] = 10
     first_seed: Annotated[int, "The first of them"] = 0
-    methods: Annotated[tuple[str, ...], f"'all', or any of {', '.join(METHODS)}"] = DEFAULT_METHODS
-    settings: Annotated[tuple[str, ...] | None, "Such as 21x21 or nine-rooms"] = None
+    methods: Annotated[tuple[str, ...] | None, "'all', or any of those listed below"] = None
+    settings: Annotated[tuple[str, ...] | None, "Such as 21x21, nine-rooms or four-rooms-3"] = None
     recipe: Annotated[Literal["default", "paper"], "The best known, or the paper's"] = "default"
+    budget: Annotated[int | None, "Primitive steps for each unseen task"] = None
+    source_budget: Annotated[int | None, "Primitive steps for each run on a source task"] = None
+    gamma: Annotated[float, "The discount per primitive step"] = 0.99
+
+    def __post_init__(self) -> None:
+        check_range(self, "seeds", 1, MAX_SEEDS)
+        check_range(self, "first_seed", 0, FIRST_TUNING_SEED - self.seeds)
+        for name in ("budget", "source_budget"):
+            check_range(self, name, 1, MAX_STEPS)
+        check_range(self, "gamma", 0, 1)
+        check_name("recipe", self.recipe, ("default", "paper"))
+        self.chosen_methods()
+
+    def chosen_methods(self) -> tuple[str, ...]:
+        """The methods to run, in the study's order. `flat` stands for each learner's `flat`."""
+        asked = [name.lower() for name in self.methods or self.DEFAULT_METHODS]
+        names = {method: (method, method.split("/")[-1], "all") for method in self.METHODS}
+        for name in asked:
+            check_name("method", name, dict.fromkeys(x for row in names.values() for x in row))
+        return tuple(method for method in self.METHODS if set(names[method]) & set(asked))
+
+
+@dataclass(frozen=True)
+class NavigationConfig(Config):
+    DEFAULT_METHODS = ("flat", *(f"fracos-{depth}" for depth in DEPTHS), "random-options")
+    METHODS = (*DEFAULT_METHODS, *(f"fracos-paper-{depth}" for depth in DEPTHS))
+    OVERRIDES: ClassVar[dict[str, Overrides]] = {
+        "learner": Overrides(QLearning, "", "learning unseen tasks, in place of tuned values"),
+        "fracos": Overrides(Fracos, "", "discovery, in place of the recipe's values"),
+        "source_learner": Overrides(QLearning, "source-", "learning source tasks, likewise"),
+    }
+
     source_tasks: Annotated[int | None, "The tasks that options are discovered on"] = None
     test_tasks: Annotated[int | None, "The unseen tasks of each setting and seed"] = None
-    budget: Annotated[int | None, "Primitive steps for each unseen task"] = None
-    source_budget: Annotated[int | None, "Primitive steps for each source task and level"] = None
     success_return: Annotated[float | None, "The return of a successful trajectory"] = None
     max_steps: Annotated[int, "An episode's time limit"] = 500
-    gamma: Annotated[float, "The discount per primitive step"] = 0.99
-    # Each holds the fields that differ from the recipe's, or from the tuned values.
     learner: dict[str, Any] = field(default_factory=dict)
     source_learner: dict[str, Any] = field(default_factory=dict)
     fracos: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_range(self, "seeds", 1, MAX_SEEDS)
-        check_range(self, "first_seed", 0, FIRST_TUNING_SEED - self.seeds)
+        super().__post_init__()
         for name in ("source_tasks", "test_tasks"):
             check_range(self, name, 1, MAX_TASKS)
-        for name in ("budget", "source_budget"):
-            check_range(self, name, 1, MAX_STEPS)
         check_range(self, "success_return", -1e9, 1e9)
         check_range(self, "max_steps", 1, MAX_EPISODE)
-        check_range(self, "gamma", 0, 1)
-        if not self.methods:
-            raise ValueError("methods must name at least one method")
-        for method in self.methods:
-            check_name("method", method.lower(), (*METHODS, "all"))
-        check_name("recipe", self.recipe, RECIPES)
 
 
-def depth_of(method: str) -> int:
-    """The depth in a method's name, or 0."""
-    match = re.search(r"-(\d+)$", method)
-    return int(match[1]) if match else 0
+@dataclass(frozen=True)
+class DecompositionConfig(Config):
+    DEFAULT_METHODS = (
+        "ppo/flat",
+        "ppo/dec-options",
+        "ppo/dec-options-whole",
+        "ppo/neural-augmented",
+        "ppo/random-options",
+        "dqn/flat",
+        "dqn/dec-options",
+    )
+    METHODS = (*DEFAULT_METHODS, "ppo/dec-options-paper", "dqn/dec-options-paper")
+    OVERRIDES: ClassVar[dict[str, Overrides]] = {
+        "ppo": Overrides(PPO, "ppo-", "PPO on the target task, in place of tuned values"),
+        "dqn": Overrides(DQN, "dqn-", "DQN on the target task, likewise"),
+        "dec_options": Overrides(DecOptions, "", "selection, in place of the recipe's values"),
+        "source_learner": Overrides(PPO, "source-", "PPO on the source tasks, likewise"),
+    }
+
+    ppo: dict[str, Any] = field(default_factory=dict)
+    dqn: dict[str, Any] = field(default_factory=dict)
+    source_learner: dict[str, Any] = field(default_factory=dict)
+    dec_options: dict[str, Any] = field(default_factory=dict)
+
+
+class Listing(NamedTuple):
+    package: str  # of `jaxskills.studies`, with the modules `plan`, `run` and `tuning`
+    config: type[Config]
+    summary: str
+
+
+STUDIES = {
+    "metagrid": Listing("navigation", NavigationConfig, "FraCOs on unseen MetaGrid maps"),
+    "rooms": Listing("navigation", NavigationConfig, "FraCOs on unseen goals in three fixed maps"),
+    "combogrid": Listing("decomposition", DecompositionConfig, "Dec-Options on ComboGrid"),
+    "crossing": Listing("decomposition", DecompositionConfig, "Dec-Options on MiniGrid's rooms"),
+}
+
+
+def baseline_of(method: str) -> str:
+    """The method with the same learner and no options."""
+    learner, slash, _ = method.rpartition("/")
+    return f"{learner}{slash}flat"
 
 
 def check_name(kind: str, name: str, known: Iterable[str]) -> None:

@@ -1,13 +1,12 @@
 """FraCOs' second experiment: options from 14x14 MetaGrid tasks, tried on unseen layouts."""
 
-import re
-
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, metagrid
-from jaxskills.studies.study import Role, Setting
+from jaxskills.studies.navigation.study import Role, Setting
+from jaxskills.studies.planning import square_side
 
 SETTINGS = ("14x14", "21x21")
 SOURCE_TASKS = 100
@@ -19,7 +18,8 @@ _MAX_FRUITLESS_BATCHES = 8
 
 
 def setting(name: str) -> Setting:
-    size = _size(name)
+    size = square_side(name)
+    metagrid.check_size(size)
     # Steps to solve grow with about the fourth power of the side.
     budget = max(int(round(12_000 * (size / SOURCE_SIZE) ** 4, -3)), 3000)
     return Setting(
@@ -37,7 +37,7 @@ def check_counts(name: str, source_tasks: int, test_tasks: int) -> None:
 
 
 def tasks(name: str, role: Role, seed: int, count: int) -> NavigationParams:
-    size = _size(name)
+    size = square_side(name)
     batches: list[NavigationParams] = []
     found = 0
     while found < count:
@@ -72,11 +72,3 @@ def _hash(walls: NDArray[np.bool_], salt: int) -> NDArray[np.float64]:
 def _draw(seed: int, role: int, batch: int, size: int) -> NavigationParams:
     key = jax.random.fold_in(jax.random.key(seed), (batch * len(_ROLES) + role) * 256 + size)
     return jax.vmap(lambda key: metagrid.generate(key, size))(jax.random.split(key, _BATCH))
-
-
-def _size(name: str) -> int:
-    match = re.fullmatch(r"([1-9]\d*)x\1", name)
-    if not match:
-        raise ValueError(f"unknown setting {name!r}; give a square size such as 14x14 or 21x21")
-    metagrid.check_size(int(match[1]))
-    return int(match[1])

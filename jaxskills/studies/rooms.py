@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, layouts, navigation
 from jaxskills.studies.config import check_name
-from jaxskills.studies.study import Role, Setting
+from jaxskills.studies.navigation.study import Role, Setting
 
 # The success threshold of the paper's table 4, and the budget of each recipe.
 _MAPS = {

@@ -1,7 +1,6 @@
 """Choosing each method's learner settings, and the headline depth, on validation tasks."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,12 +8,13 @@ import numpy as np
 
 from jaxskills import console, statistics
 from jaxskills.hyperparameters import QLearning
-from jaxskills.studies import transfer
-from jaxskills.studies.config import FIRST_TUNING_SEED, depth_of
-from jaxskills.studies.plan import Plan
+from jaxskills.studies.navigation import transfer
+from jaxskills.studies.navigation.plan import Plan, depth_of
+from jaxskills.studies.planning import Grid, grid_points, tuning_seeds
+from jaxskills.studies.seeding import over_seeds
 from jaxskills.timing import Stopwatch
 
-GRID: Mapping[str, Sequence[Any]] = {
+GRID: Grid = {
     "actors": (1, 64),
     "alpha": (1.0, 0.5, 0.1),
     "epsilon": (0.0, 0.02, 0.1),
@@ -23,17 +23,14 @@ GRID: Mapping[str, Sequence[Any]] = {
 }
 
 
-def tune(plan: Plan, grid: Mapping[str, Sequence[Any]] = GRID) -> dict[str, Any]:
+def tune(plan: Plan, grid: Grid = GRID) -> dict[str, Any]:
     """Try every point of `grid` for every method and setting, on seeds that no study reports.
 
     The best point has the lowest IQM of steps to solve among those that solve nine tasks in ten,
     or among all if none does. The headline depth is chosen in the same way.
     """
-    plan = plan._replace(seeds=range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + len(plan.seeds)))
-    grid = {**grid, **{name: (value,) for name, value in plan.config.learner.items()}}
-    points = [
-        QLearning(**dict(zip(grid, x, strict=True))) for x in itertools.product(*grid.values())
-    ]
+    plan = plan._replace(seeds=tuning_seeds(len(plan.seeds)))
+    grid, points = grid_points(QLearning(), grid, plan.config.learner)
     # The control imitates the headline depth, so it comes last.
     control = tuple(method for method in plan.methods if method == "random-options")
     others = tuple(method for method in plan.methods if method not in control)
@@ -43,7 +40,7 @@ def tune(plan: Plan, grid: Mapping[str, Sequence[Any]] = GRID) -> dict[str, Any]
         bar = bars.add_task("Tuning", total=total)
         for source in plan.sources:
             discover = partial(transfer.discover, plan, source, clock=Stopwatch())
-            found = transfer.over_seeds(plan.seeds, discover)
+            found = over_seeds(plan.seeds, discover)
             for setting, target in plan.targets.items():
                 if target.source != source:
                     continue
@@ -83,7 +80,7 @@ def _search(
             scores[method] = runs  # [points, (steps, solved), runs]
         return [scores]
 
-    groups = transfer.over_seeds(plan.seeds, work)
+    groups = over_seeds(plan.seeds, work)
     best = {}
     for method in plan.methods:
         scores = np.concatenate([group[method] for group in groups], axis=-1)

@@ -1,24 +1,18 @@
 """A config with every value settled and checked, before anything is compiled."""
 
-import dataclasses
-import importlib
-import json
-from importlib import resources
+import re
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER, Fracos, QLearning
+from jaxskills.studies.config import DEPTHS, NavigationConfig
+from jaxskills.studies.navigation.study import Study
+from jaxskills.studies.planning import changed, read_tuned, study_module
 
-from jaxskills.hyperparameters import PAPER_FRACOS, Fracos, QLearning
-from jaxskills.studies.config import DEPTHS, METHODS, RECIPES, STUDIES, Config, check_name, depth_of
-from jaxskills.studies.study import Study
-
-FIRST_EVALUATION = 50
+RECIPES = {"default": (QLearning(), Fracos()), "paper": (PAPER_LEARNER, PAPER_FRACOS)}
 MAX_STATES = 10_000_000  # in one batch of tasks
 PAPER_DEPTH = 4  # the paper finds that deeper is better
-
-T = TypeVar("T")
 
 
 class Source(NamedTuple):
@@ -41,7 +35,7 @@ class Target(NamedTuple):
 
 class Plan(NamedTuple):
     name: str
-    config: Config
+    config: NavigationConfig
     seeds: range
     methods: tuple[str, ...]
     sources: dict[str, Source]
@@ -51,7 +45,7 @@ class Plan(NamedTuple):
 
     @property
     def study(self) -> Study:
-        return _study(self.name)
+        return study_module(self.name)
 
     def options_of(self, method: str, setting: str) -> tuple[str, int]:
         """The family and depth of the options that a method has or imitates; 0 for `flat`."""
@@ -70,14 +64,11 @@ class Plan(NamedTuple):
         return dict(sorted(needs))
 
 
-def make_plan(name: str, config: Config, tuned: Path | None = None) -> Plan:
+def make_plan(name: str, config: NavigationConfig, tuned: Path | None = None) -> Plan:
     """Settle `config` for the named study. `tuned` replaces the learner settings that ship."""
-    check_name("study", name, STUDIES)
-    study = _study(name)
-    asked = [method.lower() for method in config.methods]
-    methods = tuple(method for method in METHODS if method in asked or "all" in asked)
+    study: Study = study_module(name)
+    methods = config.chosen_methods()
     learner, fracos = RECIPES[config.recipe]
-    best = _read_tuned(name, tuned)
     source_tasks = config.source_tasks or study.SOURCE_TASKS
     test_tasks = config.test_tasks or study.TEST_TASKS
     sources, targets = {}, {}
@@ -92,7 +83,8 @@ def make_plan(name: str, config: Config, tuned: Path | None = None) -> Plan:
             )
         depth, learners = PAPER_DEPTH, dict.fromkeys(methods, learner)
         if config.recipe == "default":
-            depth, learners = _tuned(best, setting.tuned_as, methods, tuned)
+            names = [setting.name, setting.tuned_as]
+            depth, learners = read_tuned(name, tuned, partial(_tuned, names, methods))
         sources[source.name] = Source(
             source_tasks,
             config.source_budget or source.budget[config.recipe],
@@ -103,7 +95,7 @@ def make_plan(name: str, config: Config, tuned: Path | None = None) -> Plan:
             test_tasks,
             config.budget or setting.budget[config.recipe],
             depth,
-            {method: _changed(base, config.learner) for method, base in learners.items()},
+            {method: changed(base, config.learner) for method, base in learners.items()},
         )
     plan = Plan(
         name,
@@ -112,8 +104,8 @@ def make_plan(name: str, config: Config, tuned: Path | None = None) -> Plan:
         methods,
         sources,
         targets,
-        _changed(learner, config.source_learner),
-        {"fracos": _changed(fracos, config.fracos), "fracos-paper": PAPER_FRACOS},
+        changed(learner, config.source_learner),
+        {"fracos": changed(fracos, config.fracos), "fracos-paper": PAPER_FRACOS},
     )
     for source_name in sources:
         for family, depth in plan.depths(source_name).items():
@@ -121,41 +113,17 @@ def make_plan(name: str, config: Config, tuned: Path | None = None) -> Plan:
     return plan
 
 
-def evaluation_steps(budget: int) -> NDArray[np.int32]:
-    """Step counts that end in `budget` and are at most 10% apart."""
-    steps = [min(FIRST_EVALUATION, max(budget // 2, 1))]
-    while steps[-1] < budget:
-        steps.append(min(steps[-1] + max(steps[-1] // 10, 1), budget))
-    return np.array(steps, np.int32)
-
-
-def _study(name: str) -> Study:
-    study: Study = importlib.import_module(f"jaxskills.studies.{name}")
-    return study
-
-
-def _changed(settings: T, changes: dict[str, Any]) -> T:
-    for name in changes:
-        check_name("hyperparameter", name, vars(settings))
-    return dataclasses.replace(settings, **changes)  # type: ignore[type-var]
-
-
-def _read_tuned(name: str, path: Path | None) -> Any:
-    file = path or resources.files(__package__) / "tuned" / f"{name}.json"
-    try:
-        return json.loads(file.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{file} is not JSON: {error}") from error
+def depth_of(method: str) -> int:
+    """The depth in a method's name, or 0."""
+    match = re.search(r"-(\d+)$", method)
+    return int(match[1]) if match else 0
 
 
 def _tuned(
-    best: Any, setting: str, methods: tuple[str, ...], path: Path | None
+    settings: list[str], methods: tuple[str, ...], best: Any
 ) -> tuple[int, dict[str, QLearning]]:
-    try:
-        entry = best["settings"][setting]
-        depth = DEPTHS[DEPTHS.index(entry["headline_depth"])]
-        return depth, {
-            method: QLearning(**entry["methods"][method]["learner"]) for method in methods
-        }
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} has no valid tuned values for {setting}: {error!r}") from error
+    """The headline depth and each method's learner, for the first of `settings` that is tuned."""
+    setting = next((name for name in settings if name in best["settings"]), settings[-1])
+    entry = best["settings"][setting]
+    learners = {method: QLearning(**entry["methods"][method]["learner"]) for method in methods}
+    return DEPTHS[DEPTHS.index(entry["headline_depth"])], learners

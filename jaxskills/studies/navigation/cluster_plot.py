@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from envs_jax import NavigationParams, rendering
-from envs_jax.navigation import MOVES
+from envs_jax.grid import MOVES
 from jaxskills.fracos.discovery import Round
 
 SHOWN = 4  # clusters of each level

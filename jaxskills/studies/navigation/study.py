@@ -10,7 +10,7 @@ Role = Literal["source", "validation", "test"]
 class Setting(NamedTuple):
     name: str
     source: str  # the setting whose source tasks its options come from
-    tuned_as: str  # the setting whose tuned values it uses
+    tuned_as: str  # the setting whose tuned values it uses if it has none
     states: int
     success_return: float
     budget: dict[str, int]  # by recipe, enough for `flat` to solve nine tasks in ten

@@ -1,31 +1,27 @@
 """The experiment that both FraCOs studies run: discover on source tasks, then learn unseen ones."""
 
-import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, layouts, make
-from jaxskills import hardware
 from jaxskills.agents import q_learning
 from jaxskills.fracos.discovery import Round, rounds
 from jaxskills.hyperparameters import QLearning
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate_tasks
 from jaxskills.statistics import Curves
-from jaxskills.studies.plan import Plan, evaluation_steps
-from jaxskills.studies.study import Role
+from jaxskills.studies.navigation.plan import Plan
+from jaxskills.studies.navigation.study import Role
+from jaxskills.studies.planning import evaluation_steps
+from jaxskills.studies.seeding import key_for
 from jaxskills.timing import Stopwatch
 
 SOLVED_WITHIN = 1.5  # times the shortest path
-_SEEDS_ON_AN_ACCELERATOR = 10
 # Every task brings its own params, so one environment, and one compiled program, serves them all.
 ENV, _ = make("FourRooms")
-
-T = TypeVar("T")
 
 
 class Discovery(NamedTuple):
@@ -43,17 +39,6 @@ class Trial(NamedTuple):
     shortest: NDArray[np.float64]  # [tasks] for scoring only
 
 
-def over_seeds(seeds: Sequence[int], work: Callable[[Sequence[int]], list[T]]) -> list[T]:
-    """Run `work` on groups of seeds: one seed for each core, or many at once on an accelerator."""
-    size, workers = (1, hardware.cores()) if hardware.on_cpu() else (_SEEDS_ON_AN_ACCELERATOR, 1)
-    groups = [seeds[i : i + size] for i in range(0, len(seeds), size)]
-    pool = ThreadPoolExecutor(workers)
-    try:
-        return [item for group in pool.map(work, groups) for item in group]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 def discover(
     plan: Plan,
     source: str,
@@ -67,7 +52,7 @@ def discover(
     for family, depth in plan.depths(source).items():
         with clock("tasks"):
             tasks = [_tasks(plan, source, "source", seed, count) for seed in seeds]
-        keys = [_key(seed, source, "discovery") for seed in seeds]
+        keys = [key_for(seed, source, "discovery") for seed in seeds]
         settings = plan.discovery[family], plan.source_learner, plan.config.gamma
         levels = []
         for level in rounds(keys, ENV, tasks, depth, budget, success_return, *settings, clock):
@@ -102,14 +87,14 @@ def trials(
             if options is None:
                 tables = tabulate(Primitives(ENV.num_actions))
             elif method == "random-options":
-                key, lengths = _key(seed, method), np.ravel(options.mean_length)
+                key, lengths = key_for(seed, method), np.ravel(options.mean_length)
                 tables = tabulate(random_options(key, options.up_to(depth), lengths))
             else:
                 if family not in shared:
                     shared[family] = tabulate(options)
                 tables = shared[family].up_to(depth)
             jax.block_until_ready(tables)
-        yield method, Trial(_key(seed, setting, role), tables, shortest)
+        yield method, Trial(key_for(seed, setting, role), tables, shortest)
 
 
 def learn(
@@ -128,31 +113,8 @@ def learn(
     return scored
 
 
-def usage(tables: Table, visits: Any) -> dict[str, list[int]]:
-    """For each option, the decisions at which it was available, was chosen and was cut short."""
-    available, choices = np.asarray(tables.available), np.asarray(tables.choices)
-    counts = {
-        "available": visits.sum(axis=-1, keepdims=True) * available,
-        "chosen": visits,
-        "cut_short": visits * np.asarray(tables.outcome.cut_short),
-    }
-    levels = np.asarray(tables.levels)[0]
-    options = np.flatnonzero(levels)
-    totals = {
-        name: np.bincount(choices.ravel(), x.ravel(), len(levels)) for name, x in counts.items()
-    }
-    columns = {"choice": options, "level": levels[options]}
-    columns |= {name: total[options].astype(np.int64) for name, total in totals.items()}
-    return {name: column.tolist() for name, column in columns.items()}
-
-
 def _tasks(plan: Plan, setting: str, role: Role, seed: int, count: int) -> NavigationParams:
     tasks = plan.study.tasks(setting, role, seed, count)
     limit = np.full(count, plan.config.max_steps, np.int32)
     limited: NavigationParams = tasks.replace(max_steps_in_episode=limit)
     return limited
-
-
-def _key(seed: int, *purpose: str) -> jax.Array:
-    """A key that depends on nothing else that the run was asked for."""
-    return jax.random.fold_in(jax.random.key(seed), zlib.crc32("/".join(purpose).encode()))

@@ -1,27 +1,21 @@
-"""Running a study to its folder."""
+"""Running a FraCOs study to its folder."""
 
 import dataclasses
-import json
-import platform
-import time
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from importlib import metadata
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from rich.progress import Progress
 
-import jaxskills
-from jaxskills import console, hardware, options, plots, results, statistics
+from jaxskills import console, options, statistics
 from jaxskills.statistics import Curves
-from jaxskills.studies import transfer
-from jaxskills.studies.cluster_plot import draw_clusters
-from jaxskills.studies.plan import Plan
+from jaxskills.studies import report
+from jaxskills.studies.navigation import transfer
+from jaxskills.studies.navigation.cluster_plot import draw_clusters
+from jaxskills.studies.navigation.plan import Plan
+from jaxskills.studies.seeding import over_seeds, rotated
 from jaxskills.timing import Stopwatch
-
-_PACKAGES = ("jax", "jaxlib", "flax", "gymnax", "hdbscan", "numpy", "orbax-checkpoint", "scipy")
 
 
 class _Seed(NamedTuple):
@@ -30,55 +24,24 @@ class _Seed(NamedTuple):
     levels: list[dict[str, Any]]
 
 
-def run(plan: Plan, folder: Path, started: float | None = None) -> dict[str, Any]:
-    """Run `plan`, write its files into `folder`, and return the summary.
-
-    `started` is the `time.perf_counter()` from which the run's time counts.
-    """
-    clock = Stopwatch()
-    started = started or time.perf_counter()
-    clock.seconds["starting"] = time.perf_counter() - started
+def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
+    """Run `plan`, write its files into `folder`, and return the summary."""
     with console.progress_bars() as bars:
-        seeds = transfer.over_seeds(plan.seeds, _worker(plan, folder, clock, bars))
-    curves = {
-        setting: {
-            method: statistics.stack_seeds([seed.curves[setting, method] for seed in seeds])
-            for method in plan.methods
-        }
-        for setting in plan.targets
-    }
-    with clock("saving"):
-        results.write_curves(folder / "curves.csv", curves, plan.seeds)
-        results.write_tensorboard(folder / "tensorboard", curves)
-    with clock("figures"):
-        plots.learning_curves(folder / "curves.png", curves)
-    with clock("statistics"):
-        table = {
-            setting: {name: statistics.summarise(x, rows.get("flat")) for name, x in rows.items()}
-            for setting, rows in curves.items()
-        }
+        seeds = over_seeds(plan.seeds, _worker(plan, folder, clock, bars))
     levels = [level for seed in seeds for level in seed.levels]
-    summary = {
+    each_method = sum(target.budget * target.tasks for target in plan.targets.values())
+    details = {
         "study": plan.name,
         "config": _describe(plan),
-        "versions": {"python": platform.python_version(), "jaxskills": jaxskills.__version__}
-        | {name: metadata.version(name) for name in _PACKAGES},
-        "device": {"kind": jax.devices()[0].device_kind, "cpu_cores": hardware.cores()},
-        "seconds": {"total": time.perf_counter() - started, "phases": clock.seconds},
         "steps": {
             "discovery": sum(level["steps"] for level in levels),
-            "learning": sum(
-                int(x.steps[-1]) * x.solved[..., 0].size
-                for rows in curves.values()
-                for x in rows.values()
-            ),
+            "learning": each_method * len(plan.methods) * len(plan.seeds),
         },
-        "statistics": table,
         "levels": levels,
         "option_usage": [row for seed in seeds for row in seed.usage],
     }
-    (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
-    return summary
+    curves = statistics.stack_seeds([seed.curves for seed in seeds], plan.targets, plan.methods)
+    return report.write(folder, plan.seeds, curves, details, clock)
 
 
 def _worker(
@@ -92,14 +55,14 @@ def _worker(
 
     def work(seeds: Sequence[int]) -> list[_Seed]:
         done = [_Seed({}, [], []) for _ in seeds]
-        for source in _rotated(plan.sources, seeds[0]):
+        for source in rotated(plan.sources, seeds[0]):
             found = transfer.discover(
                 plan, source, seeds, clock, lambda n: bars.advance(discovering, n)
             )
             for seed, families, record in zip(seeds, found, done, strict=True):
                 for family, discovery in families.items():
                     record.levels.extend(keep(source, family, seed, discovery))
-            for setting in _rotated(plan.targets, seeds[0]):
+            for setting in rotated(plan.targets, seeds[0]):
                 if plan.targets[setting].source == source:
                     test(setting, seeds, found, done)
         return done
@@ -139,18 +102,10 @@ def _worker(
                 record.curves[setting, method] = curves
                 if method != "flat":
                     where = {"setting": setting, "method": method, "seed": seed}
-                    total = {"decisions": int(result.visits.sum())}
-                    record.usage.append(where | total | transfer.usage(trial.tables, result.visits))
+                    record.usage.append(report.option_usage(trial.tables, result.visits, **where))
             bars.advance(learning, len(seeds))
 
     return work
-
-
-def _rotated(names: Iterable[str], seed: int) -> list[str]:
-    """An order unlike the next seed's, so that their threads compile different programs."""
-    order = deque(names)
-    order.rotate(seed)
-    return list(order)
 
 
 def _save(path: Path, found: transfer.Discovery) -> None:

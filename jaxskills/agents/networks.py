@@ -1,0 +1,76 @@
+"""The networks that PPO and DQN train, and their optimiser."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen as nn
+from jax.flatten_util import ravel_pytree
+
+MASKED = -1e9  # finite, so that gradients stay so
+
+
+class MLP(nn.Module):
+    """ReLU layers over a flat observation, or a batch of them."""
+
+    layers: tuple[int, ...]
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for size in self.layers:
+            x = nn.relu(nn.Dense(size)(x))
+        return nn.Dense(self.outputs)(x)
+
+    def run(self, variables: Any, x: jax.Array) -> jax.Array:
+        return jnp.asarray(self.apply(variables, x))
+
+
+class Trainable(NamedTuple):
+    """Parameters as one vector: the optimiser is then a few passes, not a few for each array."""
+
+    vector: jax.Array
+    optimiser_state: optax.OptState
+
+
+def initialise(
+    key: jax.Array, features: int, *networks: MLP, output_gain: float = 1
+) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
+    """Xavier-normal weights and zero biases as a vector, and the function that unravels it.
+
+    One draw serves all layers, because each call of the generator is compiled separately.
+    """
+    shapes = [jax.eval_shape(net.init, key, jnp.zeros(features)) for net in networks]
+    spread = jax.tree.map(
+        lambda x: np.full(x.shape, (x.ndim == 2) * np.sqrt(2 / sum(x.shape)), np.float32), shapes
+    )
+    for network, variables in zip(networks, spread, strict=True):
+        variables["params"][f"Dense_{len(network.layers)}"]["kernel"] *= output_gain
+    scale, unravel = ravel_pytree(spread)
+    return scale * jax.random.normal(key, scale.shape, jnp.float32), unravel
+
+
+def optimiser(settings: Any) -> optax.GradientTransformation:
+    """Adam on gradients of bounded length."""
+
+    def clip(gradient: jax.Array, _: Any) -> jax.Array:
+        norm = jnp.sqrt(jnp.dot(gradient, gradient))
+        return gradient * jnp.minimum(1, settings.max_grad_norm / (norm + 1e-12))
+
+    return optax.chain(optax.stateless(clip), optax.adam(settings.learning_rate, eps=1e-5))
+
+
+def descend(trainable: Trainable, gradient: jax.Array, settings: Any) -> Trainable:
+    change, state = optimiser(settings).update(gradient, trainable.optimiser_state)
+    return Trainable(trainable.vector + change, state)
+
+
+def flat(obs: jax.Array, batch_axes: int = 0) -> jax.Array:
+    return jnp.asarray(obs, jnp.float32).reshape(*jnp.shape(obs)[:batch_axes], -1)
+
+
+def masked(scores: jax.Array, mask: jax.Array) -> jax.Array:
+    return jnp.where(mask, scores, MASKED)

@@ -1,0 +1,135 @@
+"""PPO on a semi-MDP (Schulman et al. 2017)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxskills import hardware
+from jaxskills.agents import networks, training
+from jaxskills.agents.networks import MLP, Trainable, flat, masked
+from jaxskills.agents.settings import register_settings
+from jaxskills.hyperparameters import PPO
+from jaxskills.options import SemiMDP, Situation, Transition, rollout, start_actors
+
+register_settings(PPO)
+
+
+class Batch(NamedTuple):
+    """Decisions to learn from, [decisions]."""
+
+    mask: jax.Array  # [decisions, choices] as it was when each was made
+    choice: jax.Array
+    log_prob: jax.Array  # of the choice, when it was made
+    advantage: jax.Array
+    target: jax.Array  # for the critic
+    valid: jax.Array
+
+
+def advantages(
+    steps: Transition, value: jax.Array, next_value: jax.Array, gae_lambda: Any
+) -> jax.Array:
+    """Generalised advantage estimates, [ticks, actors], discounted by `gamma ** length`.
+
+    A time-out bootstraps from `next_value` and a terminal state does not; both end the trace.
+    Ticks inside an option are passed over.
+    """
+    outcome = steps.outcome
+    discount = outcome.discount * ~outcome.terminated
+    error = jnp.where(steps.valid, outcome.reward + discount * next_value - value, 0)
+    decay = jnp.where(steps.valid, discount * gae_lambda * ~steps.truncated, 1)
+
+    def back(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        advantage = now[0] + now[1] * later
+        return advantage, advantage
+
+    return lax.scan(back, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
+
+
+def loss(logits: jax.Array, value: jax.Array, batch: Batch, settings: PPO) -> jax.Array:
+    """The clipped objective (equation 9), with advantages standardised over the batch."""
+    weight = batch.valid / jnp.maximum(batch.valid.sum(), 1)
+    centred = batch.advantage - weight @ batch.advantage
+    advantage = centred / (jnp.sqrt(weight @ centred**2) + 1e-8)
+    log_probs = jax.nn.log_softmax(masked(logits, batch.mask))
+    chosen = (log_probs * jax.nn.one_hot(batch.choice, logits.shape[-1])).sum(axis=-1)
+    ratio = jnp.exp(jnp.where(batch.valid, chosen - batch.log_prob, 0))
+    clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
+    gain = jnp.minimum(ratio * advantage, clipped * advantage)
+    entropy = -(jnp.exp(log_probs) * log_probs * batch.mask).sum(axis=-1)
+    error = settings.value_weight * (value - batch.target) ** 2
+    return weight @ (error - gain - settings.entropy * entropy)
+
+
+def train(
+    key: jax.Array, smdp: SemiMDP, settings: PPO, evaluate_at: Any, patience: int = 0
+) -> training.Result:
+    """Learn one task from scratch. Map over keys, tables or settings for a batch.
+
+    Args:
+        evaluate_at: The budget in primitive steps, or rising step counts that end in it.
+        patience: See `training.run`.
+    """
+    marks = training.check_budget(evaluate_at, settings)
+    return _train(key, smdp, settings, marks, patience)
+
+
+@jax.jit
+def _train(*args: Any) -> training.Result:
+    return hardware.long_loop(_learn)(*args)
+
+
+def _learn(
+    key: jax.Array, smdp: SemiMDP, settings: PPO, marks: jax.Array, patience: jax.Array
+) -> training.Result:
+    init_key, reset_key, run_key = jax.random.split(key, 3)
+    example = jax.eval_shape(lambda: smdp.situation(smdp.reset(key)))
+    actor, critic = MLP(settings.policy_layers, example.mask.size), MLP(settings.critic_layers, 1)
+    vector, unravel = networks.initialise(
+        init_key, example.obs.size, actor, critic, output_gain=settings.output_gain
+    )
+
+    def logits(params: Any, obs: jax.Array) -> Any:
+        return actor.run(params, flat(obs))
+
+    def objective(vector: jax.Array, obs: jax.Array, batch: Batch) -> jax.Array:
+        policy, values = unravel(vector)
+        return loss(actor.run(policy, obs), critic.run(values, obs)[:, 0], batch, settings)
+
+    def iterate(key: jax.Array, state: Any, steps_taken: jax.Array) -> tuple[Any, Transition]:
+        trainable, actors = state
+        policy, values = unravel(trainable.vector)
+        shape = settings.ticks, settings.actors
+        act_key, world_key, order_key = jax.random.split(key, 3)
+
+        def sample(gumbel: jax.Array, situation: Situation) -> tuple[jax.Array, jax.Array]:
+            scores = masked(logits(policy, situation.obs), situation.mask)
+            return (scores + gumbel).argmax(), scores
+
+        noise = jax.random.gumbel(act_key, (*shape, example.mask.size), jnp.float32)
+        actors, steps, scores = rollout(world_key, smdp, sample, actors, settings.ticks, noise)
+        log_prob = jnp.take_along_axis(jax.nn.log_softmax(scores), steps.choice[..., None], -1)
+        obs = flat(steps.before.obs, 2)
+        value, next_value = (critic.run(values, x)[..., 0] for x in (obs, flat(steps.after.obs, 2)))
+        advantage = advantages(steps, value, next_value, settings.gae_lambda)
+        fields = steps.choice, log_prob[..., 0], advantage, advantage + value, steps.valid
+        data = jax.tree.map(
+            lambda x: lax.collapse(x, 0, 2), (obs, Batch(steps.before.mask, *fields))
+        )
+
+        def descend(trainable: Trainable, rows: jax.Array) -> tuple[Trainable, None]:
+            minibatch = jax.tree.map(lambda x: x[rows], data)
+            gradient = jax.grad(objective)(trainable.vector, *minibatch)
+            return networks.descend(trainable, gradient, settings), None
+
+        order = jax.random.bits(order_key, (settings.epochs, steps.valid.size)).argsort(axis=1)
+        minibatches = order.reshape(settings.epochs * settings.minibatches, -1)
+        return (lax.scan(descend, trainable, minibatches)[0], actors), steps
+
+    trainable = Trainable(vector, networks.optimiser(settings).init(vector))
+    actors = start_actors(
+        reset_key, smdp, settings.actors, jnp.zeros(example.mask.size, jnp.float32)
+    )
+    agent = training.Agent((trainable, actors), iterate, lambda x: unravel(x[0].vector)[0], logits)
+    return training.run(run_key, smdp, agent, marks, patience)

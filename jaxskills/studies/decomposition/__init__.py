@@ -1,0 +1,1 @@
+"""What the two Dec-Options studies share."""
