@@ -32,7 +32,7 @@ class FiveValues:
     """rejax expects gymnax's older `step`."""
 
     def __init__(self, env: Any) -> None:
-        self.env, self.reset = env, env.reset
+        self.env, self.reset, self.default_params = env, env.reset, env.default_params
         self.action_space, self.observation_space = env.action_space, env.observation_space
 
     def step(self, *args: Any) -> tuple[Any, ...]:

@@ -137,6 +137,8 @@ class DQN:
     target_period: Annotated[int, "Updates between moves of the target network"] = 16
     layers: Annotated[tuple[int, ...], "The hidden layers"] = (64,)
     learning_rate: Annotated[float, "Adam's"] = 0.003
+    # At 0, values rise only from rewards. Otherwise the maximum of their first errors feeds itself.
+    output_gain: Annotated[float, "Scales the first weights of the network's last layer"] = 0.0
     tau: Annotated[float, "How far the target network moves each time"] = 1.0
     epsilon: Annotated[float, "The chance of a uniform choice, once it has fallen from 1"] = 0.05
     exploration: Annotated[float, "The share of the budget over which that chance falls"] = 0.1
@@ -156,7 +158,7 @@ class DQN:
         )
         check_range(self, "warmup", 0, MAX_STEPS)
         check_range(self, "target_period", 1, MAX_STEPS)
-        for name in ("tau", "epsilon", "exploration"):
+        for name in ("tau", "epsilon", "exploration", "output_gain"):
             check_range(self, name, 0, 1)
 
 

@@ -78,7 +78,8 @@ def _learn(
         settings.capacity, settings.batch, settings.batch * DQN_UPDATES, add_batches=True
     )
     network = MLP(settings.layers, shapes.next_mask.size)
-    vector, unravel = networks.initialise(init_key, shapes.obs.size, network)
+    gain = settings.output_gain
+    vector, unravel = networks.initialise(init_key, shapes.obs.size, network, output_gain=gain)
 
     def values(params: Any, obs: jax.Array) -> Any:
         return network.run(params, flat(obs))

@@ -34,7 +34,8 @@ class Network(struct.PyTreeNode):
 
     def __call__(self, obs: Any, mask: Any = None) -> jax.Array:
         """The scores for `obs`, [..., inputs], of the sub-policy that `mask`, [units], picks."""
-        return self.blend(obs, jax.nn.one_hot(np.zeros(self.units) if mask is None else mask, 3))
+        modes = np.full(self.units, FREE) if mask is None else mask
+        return self.blend(obs, jax.nn.one_hot(modes, 3))
 
     @jax.jit
     def scores_of(self, obs: jax.Array) -> jax.Array:

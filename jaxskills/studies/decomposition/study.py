@@ -64,7 +64,7 @@ def paper_ppo(policy_layers: tuple[int, ...], critic_units: int, **settings: Any
 def paper_dqn(layers: tuple[int, ...]) -> DQN:
     """The paper keeps Stable-Baselines3's defaults, whose buffer outlasts any of its budgets."""
     sizes = {"actors": 1, "ticks": 4, "batch": 32, "warmup": 100, "target_period": 2500}
-    return DQN(**sizes, capacity=120_000, layers=layers)
+    return DQN(**sizes, capacity=120_000, output_gain=1.0, layers=layers)
 
 
 def paper_values(*rows: tuple[float, ...]) -> dict[str, tuple[float, ...]]:
