@@ -60,11 +60,13 @@ def main() -> None:
             start = time.perf_counter()
             ours(tables, learner, budget)
             first_call = time.perf_counter() - start
-            rate, loop, peer = best_rates(
+            rate, loop = best_rates(
                 partial(ours, tables, learner, budget),
                 partial(scalar, host, values[host.choices], learner, budget),
-                simpleoptions_peer.prepare(jax.tree.map(lambda x: x[0], host), learner, 50_000),
             )
+            # Timed apart: whichever run came after it would find its tables out of the cache.
+            first_task = jax.tree.map(lambda x: x[0], host)
+            (peer,) = best_rates(simpleoptions_peer.prepare(first_task, learner, 50_000), repeats=2)
             print(
                 f"{name:7} {depth:5} {rate / 1e6:9.1f}M {loop / 1e6:11.1f}M {rate / loop:6.2f} "
                 f"{peer / 1e3:13.0f}k {rate / peer:6.0f} {first_call:9.2f} s"

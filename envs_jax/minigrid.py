@@ -98,9 +98,8 @@ class MiniGrid(GridWorld):
         row, col = (jnp.clip(cells[..., i], 0, n - 1) for i, n in enumerate(params.walls.shape))
         wall = jnp.asarray(params.walls)[row, col]
         goal = (cells == params.goal).all(axis=-1) & _OFFSETS[0].any(axis=-1)  # not underfoot
-        kind = jnp.where(_visible(wall), wall + 2 * goal, -1)
-        kinds = jnp.append(kind.ravel(), state.direction)
-        return jax.nn.one_hot(kinds, 4, dtype=jnp.float32).ravel()
+        kind = jnp.where(_visible(wall), wall + 2 * goal, 4)
+        return jnp.eye(5, 4, dtype=jnp.float32)[jnp.append(kind.ravel(), state.direction)].ravel()
 
     def render(self, state: MiniGridState, params: MiniGridParams, ax: Any = None) -> Any:
         figure, ax = super().render(state, params, ax)
@@ -109,17 +108,25 @@ class MiniGrid(GridWorld):
         return figure, ax
 
 
+def _light_tables() -> tuple[np.ndarray, np.ndarray]:
+    """For a row of the view as five bits: from the cells that light enters and those that are
+    clear, the cells seen and those where light enters the next row. Both are [32, 32]."""
+    seen, clear = np.indices((2**VIEW,) * 2, np.int32)
+    for _ in range(VIEW):
+        lit = seen & clear
+        spread = (lit | lit << 1 | lit >> 1) % 2**VIEW
+        seen = seen | spread
+    return seen, spread
+
+
+_SEEN, _ONWARD = _light_tables()
+
+
 def _visible(wall: jax.Array) -> jax.Array:
-    """MiniGrid's occlusion, [x, y], worked on each row of the view as five bits."""
+    """MiniGrid's occlusion, [x, y]. Light spreads sideways through clear cells, and then ahead."""
     xs = jnp.arange(VIEW)[:, None]
     clear = (~wall << xs).sum(axis=0)
-    seen, rows = jnp.int32(1 << VIEW // 2), []
-    for y in reversed(range(VIEW)):
-        # Light spreads sideways through clear cells, then to their neighbours and the next row.
-        for _ in range(VIEW - 1):
-            lit = seen & clear[y]
-            seen |= lit << 1 | lit >> 1
-        lit = seen & clear[y]
-        rows.append(seen)
-        seen = lit | lit << 1 | lit >> 1
-    return (jnp.stack(rows[::-1]) >> xs) & 1 == 1
+    entering = [jnp.int32(1 << VIEW // 2)]
+    for y in range(VIEW - 1, 0, -1):
+        entering.insert(0, jnp.asarray(_ONWARD)[entering[0], clear[y]])
+    return (jnp.asarray(_SEEN)[jnp.stack(entering), clear] >> xs) & 1 == 1

@@ -145,16 +145,19 @@ def _train_batches(
 def _train(key: jax.Array, smdp: SemiMDP, settings: QLearning, marks: jax.Array) -> Result:
     seed_key, key = jax.random.split(key)
     seed = jax.random.bits(seed_key, (), jnp.uint32)
+    first = initial_values(smdp.levels, settings)
+    if isinstance(smdp, Table):  # another environment may use what a kernel cannot hold
+        return hardware.kernel(_learn)(key, seed, smdp.replace(obs=None), settings, marks, first)
+    return _learn(key, seed, smdp, settings, marks, first)
+
+
+def _first_values(smdp: SemiMDP, first: jax.Array, epsilon: ArrayLike, seed: jax.Array) -> _Values:
     choices, available = smdp.columns()
     if choices.shape[1] > 0xFFFF:
         raise ValueError(f"a state has {choices.shape[1]:,} choices; the limit is 65,535")
-    q = jnp.where(available, initial_values(smdp.levels, settings)[choices], -jnp.inf)
-    bits = _random_bits(seed, -1 - jnp.arange(len(q)))
-    draw = jax.vmap(lambda row, bits: epsilon_greedy(row[None], 0, settings.epsilon, bits))
-    values = _Values(q, *draw(q, bits))
-    if isinstance(smdp, Table):  # another environment may use what a kernel cannot hold
-        return hardware.kernel(_learn)(key, seed, smdp.replace(obs=None), settings, marks, values)
-    return _learn(key, seed, smdp, settings, marks, values)
+    q = jnp.where(available, first[jnp.uint32(choices)], -jnp.inf)
+    draw = jax.vmap(lambda row, bits: epsilon_greedy(row[None], 0, epsilon, bits))
+    return _Values(q, *draw(q, _random_bits(seed, -1 - jnp.arange(len(q)))))
 
 
 def _learn(
@@ -163,8 +166,9 @@ def _learn(
     smdp: SemiMDP,
     settings: QLearning,
     marks: jax.Array,
-    values: _Values,
+    first: jax.Array,
 ) -> Result:
+    values = _first_values(smdp, first, settings.epsilon, seed)
     reset_key, world_key, evaluation_key = jax.random.split(key, 3)
     decay = settings.anneal_alpha / marks[-1]
 
@@ -190,7 +194,7 @@ def _learn(
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
         learner = lax.while_loop(lambda learner: learner.steps <= mark, update, learner)
-        policy, key = learner.values.q.argmax(axis=1), jax.random.fold_in(evaluation_key, mark)
+        policy, key = _greedy(learner.values), jax.random.fold_in(evaluation_key, mark)
         episode = evaluate(key, smdp, lambda situation: take(policy, situation.index))
         return learner, (episode, learner.decisions)
 
@@ -198,8 +202,20 @@ def _learn(
     slots = jax.vmap(smdp.reset)(jax.random.split(reset_key, settings.actors))
     learner = _Learner(values, visits, zero, *act(values, zero, slots, zero))
     learner, (curve, decisions) = lax.scan(learn_until, learner, marks)
-    q = learner.values.q
-    return Result(q, q.argmax(axis=1), learner.visits, curve, decisions)
+    return Result(learner.values.q, _greedy(learner.values), learner.visits, curve, decisions)
+
+
+def _greedy(values: _Values) -> jax.Array:
+    """Each state's first best column. With the maximum at hand, this is quicker than `argmax`."""
+    width = values.q.shape[1]
+
+    def earlier(i: jax.Array, policy: jax.Array) -> jax.Array:
+        column = jnp.int32(width - 1 - i)
+        return jnp.where(values.q[:, column] >= values.best, column, policy)
+
+    return lax.fori_loop(
+        0, width, earlier, jnp.zeros(len(values.q), jnp.int32), unroll=min(width, 32)
+    )
 
 
 def _random_bits(seed: jax.Array, counter: jax.Array) -> jax.Array:

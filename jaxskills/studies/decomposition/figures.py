@@ -50,7 +50,7 @@ def draw_visits(path: Path, task: Any, cells: Mapping[str, Any], budget: int) ->
         ax.set_title(f"steps {first * budget / 1e3:.0f}k to {last * budget / 1e3:.0f}k", fontsize=9)
     label = "visits over all seeds, against an even spread (dot: start, star: goal)"
     figure.colorbar(image, ax=axes, label=label, aspect=40)
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=100, bbox_inches="tight")
 
 
 def draw_episode(
