@@ -91,10 +91,6 @@ class ComboGrid(GridWorld):
             **as_arrays(time=0, position=position, buffer=buffer, collected=collected)
         )
 
-    def reset_env(self, key: jax.Array, params: ComboParams) -> tuple[jax.Array, ComboState]:
-        state = self.make_state(params.start, 0, params)
-        return self.get_obs(state, params), state
-
     def step_env(
         self, key: jax.Array, state: ComboState, action: Any, params: ComboParams
     ) -> tuple[jax.Array, ComboState, jax.Array, jax.Array, dict[str, Any]]:

@@ -69,6 +69,9 @@ class GridWorld(environment.Environment[Any, Any]):
     def mode(self, state: Any) -> Any:
         return 0
 
+    def start_mode(self, params: Any) -> Any:
+        return 0
+
     def make_state(self, position: jax.Array, mode: Any, params: Any) -> Any:
         """The state at the start of an episode's clock."""
         return GridState(**as_arrays(time=0, position=position))
@@ -102,6 +105,10 @@ class GridWorld(environment.Environment[Any, Any]):
     def occupiable(self, params: Any) -> jax.Array:
         """Which numbered states are not inside a wall, [states]."""
         return jnp.repeat(~jnp.asarray(params.walls)[1:-1, 1:-1].ravel(), self.num_modes(params))
+
+    def reset_env(self, key: jax.Array, params: Any) -> tuple[jax.Array, Any]:
+        state = self.make_state(params.start, self.start_mode(params), params)
+        return self.get_obs(state, params), state
 
     def is_terminated(self, state: Any, params: Any) -> jax.Array:
         return (state.position == params.goal).all()

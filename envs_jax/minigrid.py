@@ -78,9 +78,8 @@ class MiniGrid(GridWorld):
     def make_state(self, position: jax.Array, mode: Any, params: MiniGridParams) -> MiniGridState:
         return MiniGridState(**as_arrays(time=0, position=position, direction=mode))
 
-    def reset_env(self, key: jax.Array, params: MiniGridParams) -> tuple[jax.Array, MiniGridState]:
-        state = self.make_state(params.start, params.start_direction, params)
-        return self.get_obs(state, params), state
+    def start_mode(self, params: MiniGridParams) -> jax.Array:
+        return params.start_direction
 
     def step_env(
         self, key: jax.Array, state: MiniGridState, action: Any, params: MiniGridParams

@@ -48,10 +48,6 @@ class Navigation(GridWorld):
 
     num_actions = len(MOVES)
 
-    def reset_env(self, key: jax.Array, params: NavigationParams) -> tuple[jax.Array, GridState]:
-        state = self.make_state(params.start, 0, params)
-        return self.get_obs(state, params), state
-
     def step_env(
         self, key: jax.Array, state: GridState, action: Any, params: NavigationParams
     ) -> tuple[jax.Array, GridState, jax.Array, jax.Array, dict[str, Any]]:

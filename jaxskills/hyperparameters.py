@@ -99,6 +99,7 @@ class PPO:
     policy_layers: Annotated[tuple[int, ...], "The policy's hidden layers"] = (32,)
     critic_layers: Annotated[tuple[int, ...], "The critic's hidden layers"] = (32,)
     learning_rate: Annotated[float, "Adam's"] = 0.01
+    anneal: Annotated[bool, "The rate falls linearly to zero over the budget"] = True
     clip: Annotated[float, "How far the ratio of new to old probability may pay off"] = 0.2
     entropy: Annotated[float, "The weight of the entropy bonus"] = 0.05
     output_gain: Annotated[float, "Scales the first weights of the networks' last layers"] = 1.0

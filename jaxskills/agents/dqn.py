@@ -9,7 +9,6 @@ import optax
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxskills import hardware
 from jaxskills.agents import networks, training
 from jaxskills.agents.networks import MLP, Trainable, flat, masked
 from jaxskills.agents.settings import register_settings
@@ -40,10 +39,10 @@ class _State(NamedTuple):
 
 
 def remember(step: Transition) -> Replayed:
-    reward, _, discount, _, terminated, _ = step.outcome
-    before, after = flat(step.before.obs), flat(step.after.obs)
-    kept = discount * ~terminated
-    return Replayed(before, step.choice, reward, kept, after, step.after.mask, step.valid)
+    before, after, outcome = flat(step.before.obs), flat(step.after.obs), step.outcome
+    return Replayed(
+        before, step.choice, outcome.reward, outcome.bootstrap, after, step.after.mask, step.valid
+    )
 
 
 def loss(q: jax.Array, next_q: jax.Array, batch: Replayed) -> jax.Array:
@@ -59,12 +58,8 @@ def train(
     key: jax.Array, smdp: SemiMDP, settings: DQN, evaluate_at: Any, patience: int = 0
 ) -> training.Result:
     """Learn one task from scratch. The arguments are those of `ppo.train`."""
-    return _train(key, smdp, settings, training.check_budget(evaluate_at, settings), patience)
-
-
-@jax.jit
-def _train(*args: Any) -> training.Result:
-    return hardware.long_loop(_learn)(*args)
+    marks = training.check_budget(evaluate_at, settings)
+    return training.compiled(_learn, key, smdp, settings, marks, patience)
 
 
 def _learn(
@@ -124,7 +119,7 @@ def _learn(
         )
         return learner._replace(buffer=buffer, actors=actors), steps
 
-    trainable = Trainable(vector, networks.optimiser(settings).init(vector))
+    trainable = networks.trainable(vector, settings)
     actors = start_actors(reset_key, smdp, settings.actors, None)
     start = _State(trainable, vector, jnp.int32(0), replay.init(row), actors)
     agent = training.Agent(start, iterate, lambda x: unravel(x.trainable.vector)[0], values)

@@ -1,6 +1,7 @@
 """The networks that PPO and DQN train, and their optimiser."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import linen as nn
+from jax import lax
 from jax.flatten_util import ravel_pytree
 
 MASKED = -1e9  # finite, so that gradients stay so
+
+
+@jax.custom_vjp
+def product(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """`x @ weights`, with a gradient that is quicker on a CPU."""
+    return x @ weights
+
+
+def _product_back(inputs: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[Any, Any]:
+    x, weights = inputs
+    # XLA would fold the transpose into the product, for which it has only a slow kernel.
+    columns = lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
+    return change @ weights.T, columns @ change.reshape(-1, change.shape[-1])
+
+
+product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _product_back)
 
 
 class MLP(nn.Module):
@@ -21,9 +39,10 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        dense = partial(nn.Dense, dot_general=lambda x, weights, *_, **__: product(x, weights))
         for size in self.layers:
-            x = nn.relu(nn.Dense(size)(x))
-        return nn.Dense(self.outputs)(x)
+            x = nn.relu(dense(size)(x))
+        return dense(self.outputs)(x)
 
     def run(self, variables: Any, x: jax.Array) -> jax.Array:
         return jnp.asarray(self.apply(variables, x))
@@ -63,9 +82,14 @@ def optimiser(settings: Any) -> optax.GradientTransformation:
     return optax.chain(optax.stateless(clip), optax.adam(settings.learning_rate, eps=1e-5))
 
 
-def descend(trainable: Trainable, gradient: jax.Array, settings: Any) -> Trainable:
-    change, state = optimiser(settings).update(gradient, trainable.optimiser_state)
-    return Trainable(trainable.vector + change, state)
+def trainable(vector: jax.Array, settings: Any) -> Trainable:
+    return Trainable(vector, optimiser(settings).init(vector))
+
+
+def descend(now: Trainable, gradient: jax.Array, settings: Any, scale: Any = 1) -> Trainable:
+    """One step, at `scale` times the learning rate."""
+    change, state = optimiser(settings).update(gradient, now.optimiser_state)
+    return Trainable(now.vector + scale * change, state)
 
 
 def flat(obs: jax.Array, batch_axes: int = 0) -> jax.Array:

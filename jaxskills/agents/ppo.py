@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxskills import hardware
 from jaxskills.agents import networks, training
 from jaxskills.agents.networks import MLP, Trainable, flat, masked
 from jaxskills.agents.settings import register_settings
@@ -36,7 +35,7 @@ def advantages(
     Ticks inside an option are passed over.
     """
     outcome = steps.outcome
-    discount = outcome.discount * ~outcome.terminated
+    discount = outcome.bootstrap
     error = jnp.where(steps.valid, outcome.reward + discount * next_value - value, 0)
     decay = jnp.where(steps.valid, discount * gae_lambda * ~steps.truncated, 1)
 
@@ -62,6 +61,17 @@ def loss(logits: jax.Array, value: jax.Array, batch: Batch, settings: PPO) -> ja
     return weight @ (error - gain - settings.entropy * entropy)
 
 
+def deal(key: jax.Array, rows: int, hands: int, epochs: int) -> jax.Array:
+    """Each epoch's random split of the rows into minibatches, [epochs * hands, rows / hands].
+
+    Every run of `hands` rows is dealt round, from a random hand. A shuffle would need a sort, which
+    on a CPU costs half as much as a small network's updates.
+    """
+    first = jax.random.bits(key, (epochs, 1, rows // hands))
+    dealt = (first % hands + jnp.arange(hands, dtype=jnp.uint32)[:, None]) % hands
+    return lax.collapse(jnp.arange(0, rows, hands, dtype=jnp.uint32) + dealt, 0, 2)
+
+
 def train(
     key: jax.Array, smdp: SemiMDP, settings: PPO, evaluate_at: Any, patience: int = 0
 ) -> training.Result:
@@ -72,12 +82,7 @@ def train(
         patience: See `training.run`.
     """
     marks = training.check_budget(evaluate_at, settings)
-    return _train(key, smdp, settings, marks, patience)
-
-
-@jax.jit
-def _train(*args: Any) -> training.Result:
-    return hardware.long_loop(_learn)(*args)
+    return training.compiled(_learn, key, smdp, settings, marks, patience)
 
 
 def _learn(
@@ -121,13 +126,13 @@ def _learn(
         def descend(trainable: Trainable, rows: jax.Array) -> tuple[Trainable, None]:
             minibatch = jax.tree.map(lambda x: x[rows], data)
             gradient = jax.grad(objective)(trainable.vector, *minibatch)
-            return networks.descend(trainable, gradient, settings), None
+            return networks.descend(trainable, gradient, settings, scale), None
 
-        order = jax.random.bits(order_key, (settings.epochs, steps.valid.size)).argsort(axis=1)
-        minibatches = order.reshape(settings.epochs * settings.minibatches, -1)
+        scale = 1 - settings.anneal * steps_taken / marks[-1]
+        minibatches = deal(order_key, steps.valid.size, settings.minibatches, settings.epochs)
         return (lax.scan(descend, trainable, minibatches)[0], actors), steps
 
-    trainable = Trainable(vector, networks.optimiser(settings).init(vector))
+    trainable = networks.trainable(vector, settings)
     actors = start_actors(
         reset_key, smdp, settings.actors, jnp.zeros(example.mask.size, jnp.float32)
     )

@@ -65,7 +65,7 @@ def initial_values(levels: jax.Array, settings: QLearning) -> jax.Array:
 
 def target(outcome: Outcome, best_next: jax.Array) -> jax.Array:
     """`reward + gamma ** length * best_next`. A time-out bootstraps, and a terminal state not."""
-    return outcome.reward + jnp.where(outcome.terminated, 0, outcome.discount * best_next)
+    return outcome.reward + outcome.bootstrap * best_next
 
 
 def epsilon_greedy(

@@ -1,6 +1,7 @@
 """The loop around PPO and DQN: the budget, evaluations, stopping early and counting visits."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -65,6 +66,12 @@ def check_budget(evaluate_at: Any, settings: PPO | DQN) -> Any:
             f"{type(settings).__name__}'s first update needs"
         )
     return marks
+
+
+@partial(jax.jit, static_argnums=0)
+def compiled(learn: Callable[..., Result], *args: Any) -> Result:
+    """`learn(*args)` as one program."""
+    return hardware.long_loop(learn)(*args)
 
 
 def train_each(

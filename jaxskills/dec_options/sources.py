@@ -16,7 +16,7 @@ from jaxskills.options import Table
 ATTEMPTS = 8
 EVALUATIONS = 30
 PATIENCE = 3
-SOURCE_LEARNER = PPO(actors=16, ticks=16, policy_layers=(6,), learning_rate=0.003)
+SOURCE_LEARNER = PPO(actors=16, ticks=16, policy_layers=(6,), learning_rate=0.003, anneal=False)
 
 
 class Source(NamedTuple):

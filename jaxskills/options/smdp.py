@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax import lax
 
@@ -29,6 +30,11 @@ class Outcome(NamedTuple):
     length: jax.Array  # [] primitive steps
     terminated: jax.Array  # [] the task ended: do not bootstrap
     cut_short: jax.Array  # [] the option gave up part of what it set out to do
+
+    @property
+    def bootstrap(self) -> jax.Array:
+        """The weight of the next state's value: 0 where the task ended, but not at a time-out."""
+        return jnp.where(self.terminated, 0, self.discount)
 
 
 class Transition(NamedTuple):
