@@ -173,6 +173,7 @@ class DecOptions:
         "Which sub-policies are tried; 'auto' enumerates up to 8 hidden units",
     ] = "auto"
     blind: Annotated[bool, "Ignore inputs that no source trajectory varies"] = True
+    stretches: Annotated[bool, "Also try fixing the inputs that one stretch does not vary"] = True
     max_options: Annotated[int, "The most options that 'held-out' selects"] = 8
     max_length: Annotated[int, "The most steps that they take"] = 8
 
@@ -211,4 +212,4 @@ def _check_networks(settings: PPO | DQN, *layers: str) -> None:
 # Tables 2, 3 and 5 of the FraCOs paper. It gives no initial value for the bias to scale.
 PAPER_LEARNER = QLearning(actors=64, alpha=0.1, epsilon=0.1, anneal_alpha=True)
 PAPER_FRACOS = Fracos(features="raw", action_weight=1.0, initiation="strength")
-PAPER_DEC_OPTIONS = DecOptions(rule="authors", blind=False)
+PAPER_DEC_OPTIONS = DecOptions(rule="authors", blind=False, stretches=False)

@@ -57,10 +57,13 @@ class Network(struct.PyTreeNode):
 
         Training cannot have shaped those inputs' weights, which would only add noise elsewhere.
         """
-        constant = np.ptp(obs, axis=0) == 0
+        return self.reading(np.ptp(obs, axis=0) > 0, obs[0])
+
+    def reading(self, read: NDArray[np.bool_], fixed: NDArray[np.floating]) -> "Network":
+        """The network that takes the inputs not `read` to have their `fixed` values."""
         weight = np.asarray(self.weights[0])
-        bias = np.asarray(self.biases[0]) + (obs[0] * constant).astype(np.float32) @ weight
-        weights, biases = (weight * ~constant[:, None], *self.weights[1:]), (bias, *self.biases[1:])
+        bias = np.asarray(self.biases[0]) + (fixed * ~read).astype(np.float32) @ weight
+        weights, biases = (weight * read[:, None], *self.weights[1:]), (bias, *self.biases[1:])
         return self.replace(weights=weights, biases=biases)
 
 

@@ -12,12 +12,8 @@ from jaxskills.studies.seeding import key_for
 
 SETTINGS = ("3x3", "4x4", "5x5", "6x6")
 GRIDS: dict[str, Grid] = {
-    "ppo": {
-        "learning_rate": (0.005, 0.01, 0.02),
-        "entropy": (0.05, 0.1),
-        "output_gain": (0.0, 1.0),
-    },
-    "dqn": {"learning_rate": (0.001, 0.003, 0.01), "epsilon": (0.05, 0.3)},
+    "ppo": {"learning_rate": (0.0025, 0.005, 0.01, 0.02), "entropy": (0.05, 0.1)},
+    "dqn": {"learning_rate": (0.001, 0.003), "epsilon": (0.05, 0.3)},
 }
 MAX_SIZE = 10  # whose target task has 64,000 states
 # Tables 7, 9, 11 and 13, then 8, 10, 12 and 14.
@@ -62,7 +58,7 @@ def setting(name: str) -> Setting:
             paper_dqn((32, 64)),
             paper_values(*_PAPER_PPO[size], *_PAPER_DQN[size]),
         )
-    return Setting(name, name, 200_000 * (size - 2), 120_000 * size, paper)
+    return Setting(name, name, "all sizes", 200_000 * (size - 2), 120_000 * size, paper)
 
 
 def source_tasks(source: str) -> list[ComboParams]:

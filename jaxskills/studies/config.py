@@ -58,7 +58,7 @@ class Config:
     def chosen_methods(self) -> tuple[str, ...]:
         """The methods to run, in the study's order. `flat` stands for each learner's `flat`."""
         asked = [name.lower() for name in self.methods or self.DEFAULT_METHODS]
-        names = {method: (method, method.split("/")[-1], "all") for method in self.METHODS}
+        names = {method: (method, family_of(method), "all") for method in self.METHODS}
         for name in asked:
             check_name("method", name, dict.fromkeys(x for row in names.values() for x in row))
         return tuple(method for method in self.METHODS if set(names[method]) & set(asked))
@@ -129,10 +129,19 @@ STUDIES = {
 }
 
 
+def learner_of(method: str) -> str:
+    """The learner in front of a method's name, as in `ppo/flat`, or `q` where there is none."""
+    return method.rpartition("/")[0] or "q"
+
+
+def family_of(method: str) -> str:
+    """A method's name without its learner."""
+    return method.rpartition("/")[2]
+
+
 def baseline_of(method: str) -> str:
     """The method with the same learner and no options."""
-    learner, slash, _ = method.rpartition("/")
-    return f"{learner}{slash}flat"
+    return method.removesuffix(family_of(method)) + "flat"
 
 
 def check_name(kind: str, name: str, known: Iterable[str]) -> None:

@@ -11,11 +11,11 @@ from jaxskills.studies.decomposition.study import Paper, Setting, paper_dqn, pap
 from jaxskills.studies.planning import Grid
 from jaxskills.studies.seeding import key_for
 
-_BUDGETS = {"four-rooms-1": 100_000, "four-rooms-2": 600_000, "four-rooms-3": 600_000}
+_BUDGETS = {"four-rooms-1": 100_000, "four-rooms-2": 400_000, "four-rooms-3": 1_000_000}
 SETTINGS = tuple(_BUDGETS)
 GRIDS: dict[str, Grid] = {
-    "ppo": {"learning_rate": (0.001, 0.002, 0.004), "entropy": (0.01, 0.03, 0.1)},
-    "dqn": {"learning_rate": (0.0003, 0.001, 0.003), "epsilon": (0.05, 0.3)},
+    "ppo": {"ticks": (32, 128), "learning_rate": (0.002, 0.005), "entropy": (0.01, 0.05)},
+    "dqn": {"learning_rate": (0.001, 0.003), "epsilon": (0.05, 0.3)},
 }
 # Tables 1, 3 and 5, then 2, 4 and 6.
 _PAPER_PPO = [
@@ -43,7 +43,7 @@ def setting(name: str) -> Setting:
     values = paper_values(*_PAPER_PPO[SETTINGS.index(name)], *_PAPER_DQN[SETTINGS.index(name)])
     learners = _PAPER_SOURCE, paper_ppo((50,) * 3, 256), paper_dqn((200,) * 3)
     paper = Paper(120_000, 600_000, *learners, values)
-    return Setting(name, "simple-crossing", _BUDGETS[name], 600_000, paper)
+    return Setting(name, "simple-crossing", name, _BUDGETS[name], 600_000, paper)
 
 
 def source_tasks(source: str) -> list[MiniGridParams]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from jaxskills.agents.training import check_budget
 from jaxskills.dec_options.sources import PATIENCE, SOURCE_LEARNER
 from jaxskills.hyperparameters import DQN, PAPER_DEC_OPTIONS, PPO, DecOptions
-from jaxskills.studies.config import DecompositionConfig
+from jaxskills.studies.config import DecompositionConfig, family_of, learner_of
 from jaxskills.studies.decomposition.study import Paper, Study
 from jaxskills.studies.planning import changed, read_tuned, study_module
 
-LEARNERS: dict[str, PPO | DQN] = {"ppo": PPO(), "dqn": DQN()}
+LEARNERS: dict[str, PPO | DQN] = {"ppo": PPO(epochs=10), "dqn": DQN()}
 _PAPER_FIELDS = {"ppo": ("clip", "entropy", "learning_rate"), "dqn": ("tau", "learning_rate")}
 
 
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     @property
     def families(self) -> list[str]:
         """The kinds of option set that the methods need: their names without the learner."""
-        return list(dict.fromkeys(method.split("/")[1] for method in self.methods))
+        return list(dict.fromkeys(family_of(method) for method in self.methods))
 
 
 def make_plan(name: str, config: DecompositionConfig, tuned: Path | None = None) -> Plan:
@@ -60,7 +60,8 @@ def make_plan(name: str, config: DecompositionConfig, tuned: Path | None = None)
     for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
         if not is_paper:
             source = Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma)
-            budget, learners = setting.budget, read_tuned(name, tuned, partial(_tuned, methods))
+            pick = partial(_tuned, setting.tuned_as, methods)
+            budget, learners = setting.budget, read_tuned(name, tuned, pick)
         elif paper := setting.paper:
             source = Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0)
             budget, learners = paper.budget, {x: _from_paper(paper, x) for x in methods}
@@ -70,7 +71,7 @@ def make_plan(name: str, config: DecompositionConfig, tuned: Path | None = None)
             learner=changed(source.learner, config.source_learner),
             budget=config.source_budget or source.budget,
         )
-        learners = {x: changed(base, getattr(config, x[:3])) for x, base in learners.items()}
+        learners = {x: changed(base, getattr(config, learner_of(x))) for x, base in learners.items()}
         target = targets[setting.name] = Target(setting.source, config.budget or budget, learners)
         selection.check_units(sum(source.learner.policy_layers))
         check_budget(source.budget, source.learner)
@@ -80,11 +81,11 @@ def make_plan(name: str, config: DecompositionConfig, tuned: Path | None = None)
     return Plan(name, config, seeds, methods, sources, targets, selection)
 
 
-def _tuned(methods: tuple[str, ...], best: Any) -> dict[str, PPO | DQN]:
-    return {x: changed(LEARNERS[x[:3]], best["methods"][x]["learner"]) for x in methods}
+def _tuned(setting: str, methods: tuple[str, ...], best: Any) -> dict[str, PPO | DQN]:
+    return {x: changed(LEARNERS[learner_of(x)], best["settings"][setting]["methods"][x]["learner"]) for x in methods}
 
 
 def _from_paper(paper: Paper, method: str) -> PPO | DQN:
-    learner = method[:3]
+    learner = learner_of(method)
     values = paper.tuned.get(method, paper.tuned[learner])
     return changed(getattr(paper, learner), dict(zip(_PAPER_FIELDS[learner], values, strict=True)))

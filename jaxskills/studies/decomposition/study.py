@@ -22,6 +22,7 @@ class Paper(NamedTuple):
 class Setting(NamedTuple):
     name: str
     source: str  # names its source tasks, which settings may share
+    tuned_as: str  # names its tuned values, which settings may share
     budget: int
     source_budget: int
     paper: Paper | None
