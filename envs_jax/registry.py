@@ -1,8 +1,10 @@
 """Making a world from its name or from a map in text."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,12 +16,13 @@ from envs_jax.grid import GridWorld
 from envs_jax.minigrid import MiniGrid, MiniGridParams
 from envs_jax.navigation import Navigation, NavigationParams
 
+_MAX_MAP_BYTES = 10**6
 _Builders = Mapping[str, tuple[type[GridWorld], Callable[..., Any]]]
 
 
 def make(name: str, **settings: Any) -> tuple[GridWorld, Any]:
     """A gymnax environment and the params of one task. docs/worlds.md lists the settings."""
-    world, params = _build(_WORLDS, name, settings)
+    world, params = _build(WORLDS, name, settings)
     return world(params, name), params
 
 
@@ -32,6 +35,18 @@ def from_text(text: str, world: str = "navigation", **settings: Any) -> tuple[Gr
     readers = {name: (cls, partial(read, text)) for name, (cls, read) in _READERS.items()}
     cls, params = _build(readers, world, settings)
     return cls(params), params
+
+
+def read_map(
+    path: str | os.PathLike[str], world: str = "navigation", **settings: Any
+) -> tuple[GridWorld, Any]:
+    """`from_text` for a UTF-8 file, whose name any error then gives."""
+    try:
+        if Path(path).stat().st_size > _MAX_MAP_BYTES:
+            raise ValueError(f"it is too large for a map of {layouts.MAX_SIDE} cells a side")
+        return from_text(Path(path).read_text(encoding="utf-8"), world, **settings)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def _build(builders: _Builders, name: str, settings: dict[str, Any]) -> tuple[type[GridWorld], Any]:
@@ -137,7 +152,7 @@ def _read_minigrid(text: str, step_reward: float = 0, max_steps: int = 361) -> M
 
 _CROSSING = partial(_minigrid, "simple_crossing", minigrid.generate_crossing)
 _FOUR_ROOMS = partial(_minigrid, "minigrid_four_rooms", minigrid.generate_four_rooms)
-_WORLDS: _Builders = {
+WORLDS: _Builders = {
     "FourRooms": (Navigation, partial(_fixed_map, "four_rooms")),
     "NineRooms": (Navigation, partial(_fixed_map, "nine_rooms")),
     "RameshMaze": (Navigation, partial(_fixed_map, "ramesh_maze")),

@@ -1,18 +1,20 @@
 """What a run shows in the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-_HEADINGS = (
-    "steps to/solve",
-    "times fewer/than flat",
+from jaxskills.studies.config import family_of
+
+HEADINGS = (
+    "steps to\nsolve",
+    "times fewer\nthan flat",
     "solved",
-    "final/return",
-    "final/length",
+    "final\nreturn",
+    "final\nlength",
     "area",
 )
 
@@ -32,25 +34,63 @@ def progress_bars() -> progress.Progress:
     )
 
 
+def print_rows(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    left: Sequence[str],
+    title: str = "",
+    caption: str = "",
+) -> None:
+    """A table of plain text. The columns with a heading in `left` are not numbers."""
+    table = Table(title=title, caption=caption, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    for heading in headings:
+        table.add_column(heading, justify="left" if heading in left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    # A narrow terminal must not cut figures short.
+    Console(width=140, markup=False, emoji=False, highlight=False).print(table)
+
+
+def cells(method: str, row: Mapping[str, Any]) -> list[str]:
+    """Under `HEADINGS`, a row from `statistics.summarise`."""
+    return [
+        f"{row['steps_to_solve']:,.0f}",
+        "" if family_of(method.partition(" ")[0]) == "flat" else _speedup(row),
+        f"{row['share_solved']:.0%}",
+        f"{row['final_return']:.3f}",
+        f"{row['final_length']:.1f}",
+        f"{row['area_under_curve']:.3f}",
+    ]
+
+
 def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> None:
-    """The closing table of each setting, from `statistics.summarise`'s rows."""
+    """The closing table of each setting."""
     for setting, rows in statistics.items():
-        table = Table("method", title=setting, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
-        for heading in _HEADINGS:
-            table.add_column(heading.replace("/", "\n"), justify="right")
-        for method, row in rows.items():
-            table.add_row(
+        bounded = any(row.get("speedup_is_lower_bound") for row in rows.values())
+        caption = ">= : flat solved fewer than nine tasks in ten within the budget" * bounded
+        lines = [[method, *cells(method, row)] for method, row in rows.items()]
+        print_rows(["method", *HEADINGS], lines, ["method"], setting, caption)
+
+
+def print_sweep(settings: Mapping[str, Any]) -> None:
+    """Each method's best point."""
+    for setting, entry in settings.items():
+        lines = [
+            [
                 method,
-                f"{row['steps_to_solve']:,.0f}",
-                "" if method.endswith("flat") else _speedup(row),
+                " ".join(f"{name}={row['learner'][name]}" for name in row["points"][0]["values"]),
+                f"{row['steps_to_solve']:,}",
                 f"{row['share_solved']:.0%}",
-                f"{row['final_return']:.3f}",
-                f"{row['final_length']:.1f}",
-                f"{row['area_under_curve']:.3f}",
-            )
-        if any(row.get("speedup_is_lower_bound") for row in rows.values()):
-            table.caption = ">= : flat solved fewer than nine tasks in ten within the budget"
-        Console(width=120).print(table)  # a narrow terminal must not cut figures short
+                f"{sum(x['diverged'] > 0 for x in row['points'])} of {len(row['points'])}",
+            ]
+            for method, row in entry["methods"].items()
+        ]
+        print_rows(
+            ["method", "best", HEADINGS[0], "solved", "points\ndiverged"],
+            lines,
+            ["method", "best"],
+            setting,
+        )
 
 
 def print_times(total: float, phases: Mapping[str, float]) -> None:

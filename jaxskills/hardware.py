@@ -79,3 +79,11 @@ def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees, for a scalar condition."""
     result: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
     return result
+
+
+def random_bits(seed: jax.Array, counter: Any) -> jax.Array:
+    """A Weyl sequence through MurmurHash3's finaliser. Threefry would outweigh a whole decision."""
+    x = seed + jnp.uint32(counter) * jnp.uint32(0x9E3779B9)
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -16,6 +16,9 @@ MAX_DEPTH = 8
 DQN_UPDATES = 16  # between two rollouts, which then share the overhead of acting and sampling
 MAX_OPTION_LENGTH = 1024
 MAX_STRENGTH_CHAIN = 8
+MAX_ACTIONS = 10_000
+MAX_DATA_STEPS = 2_000_000
+MAX_DATA_NUMBERS = 250_000_000
 
 
 def check_range(owner: object, name: str, low: float, high: float = math.inf) -> None:
@@ -24,6 +27,15 @@ def check_range(owner: object, name: str, low: float, high: float = math.inf) ->
     if isinstance(value, Real) and not (low <= float(value) <= high and math.isfinite(value)):
         bounds = f"at least {low:,}" if high == math.inf else f"from {low:,} to {high:,}"
         raise ValueError(f"{name} must be {bounds}, not {value}")
+
+
+def check_data_size(steps: int, features: int) -> None:
+    """Refuse more trajectories than discovery can hold."""
+    if steps > MAX_DATA_STEPS or steps * features > MAX_DATA_NUMBERS:
+        raise ValueError(
+            f"there are {steps:,} steps of {features:,} numbers; the limits are "
+            f"{MAX_DATA_STEPS:,} steps and {MAX_DATA_NUMBERS:,} numbers"
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,10 @@ class QLearning:
     bias: Annotated[float, "The top level's options start at bias x initial Q"] = 100.0
     anneal_bias: Annotated[bool, "Lower levels get the bias's square root, cube root.."] = True
     anneal_alpha: Annotated[bool, "Alpha falls linearly to zero over the budget"] = False
+    updates: Annotated[
+        Literal["choice", "intra-option"],
+        "Learn from each choice alone, or also from every step inside an option",
+    ] = "choice"
 
     def __post_init__(self) -> None:
         check_range(self, "actors", 1, MAX_ACTORS)
@@ -44,6 +60,7 @@ class QLearning:
         check_range(self, "epsilon", 0, 1)
         check_range(self, "initial_q", -1e9, 1e9)
         check_range(self, "bias", 0, 1e9)
+        _check_literals(self)
 
 
 @dataclass(frozen=True)
@@ -161,6 +178,68 @@ class DQN:
         check_range(self, "target_period", 1, MAX_STEPS)
         for name in ("tau", "epsilon", "exploration", "output_gain"):
             check_range(self, name, 0, 1)
+
+
+@dataclass(frozen=True)
+class EzPPO(PPO):
+    """PPO with ez-greedy exploration. Q-learning gives ez-greedy its own `epsilon`."""
+
+    epsilon: Annotated[float, "The chance to start repeating a random action"] = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "epsilon", 0, 1)
+
+
+@dataclass(frozen=True)
+class OptionCritic(DQN):
+    """Option-critic, whose `epsilon` is that of its choice among options."""
+
+    options: Annotated[int, "How many options are learned"] = 4
+    entropy: Annotated[float, "The weight of their policies' entropy bonus"] = 0.01
+    margin: Annotated[float, "Added to an option's advantage, against stopping early"] = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "options", 1, MAX_OPTIONS_PER_LEVEL)
+        check_range(self, "entropy", 0)
+        check_range(self, "margin", 0)
+
+
+@dataclass(frozen=True)
+class DCEO(DQN):
+    """Deep covering eigenoptions."""
+
+    options: Annotated[int, "How many options, each with a dimension of the representation"] = 5
+    probability: Annotated[float, "The chance that exploring starts an option"] = 0.9
+    duration: Annotated[float, "An option's mean length"] = 10.0
+    orthogonality: Annotated[float, "The weight of the representation's penalty"] = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "batch", 2, MAX_BATCH)
+        check_range(self, "options", 1, MAX_OPTIONS_PER_LEVEL)
+        check_range(self, "probability", 0, 1)
+        check_range(self, "duration", 1)
+        check_range(self, "orthogonality", 0)
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """The baselines that are fixed before a task is learned."""
+
+    repeats: Annotated[int, "How often 'repeat' takes an action"] = 4
+    macros: Annotated[int, "How many sequences 'random-macros' has"] = 4
+    macro_length: Annotated[int, "And how many actions each"] = 6
+    zeta: Annotated[float, "The exponent of the law of ez-greedy's durations"] = 2.0
+    graph_options: Annotated[int, "The most options of 'eigenoptions' and 'betweenness'"] = 16
+
+    def __post_init__(self) -> None:
+        for name in ("repeats", "macro_length"):
+            check_range(self, name, 1, MAX_OPTION_LENGTH)
+        for name in ("macros", "graph_options"):
+            check_range(self, name, 1, MAX_OPTIONS_PER_LEVEL)
+        check_range(self, "zeta", 0, 100)
 
 
 @dataclass(frozen=True)

@@ -1,51 +1,78 @@
 """Learning curves."""
 
+import itertools
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from jaxskills.results import Results
 from jaxskills.statistics import across_seeds, iqm
+from jaxskills.studies.config import family_of
 
-# Okabe and Ito's colours, by a method's name without its learner or else by its depth.
-_COLOURS = {
-    "flat": "black",
-    "random-options": "0.55",
+# Okabe and Ito's colours for the main methods, by name without the learner. The rest take turns.
+_COLOURS = {"flat": "black", "random-options": "0.55", "dec-options-paper": "#CC79A7"}
+_COLOURS |= {
     "dec-options": "#0072B2",
     "dec-options-whole": "#009E73",
     "neural-augmented": "#E69F00",
-    "dec-options-paper": "#CC79A7",
-    "1": "#0072B2",
-    "2": "#009E73",
-    "3": "#E69F00",
-    "4": "#CC79A7",
 }
+_COLOURS |= {
+    f"{family}-{depth}": colour
+    for family in ("fracos", "fracos-paper")
+    for depth, colour in enumerate(("#0072B2", "#009E73", "#E69F00", "#CC79A7"), start=1)
+}
+_MORE = ("#D62728", "#56B4E9", "#6A3D9A", "#8C564B", "#BCBD22", "#17BECF", "#FF69B4", "#004D40")
+_DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 
 
 def learning_curves(path: Path, results: Results, against_decisions: bool = False) -> None:
     """Return and share solved against primitive steps, with a column for each setting."""
-    figure = Figure(figsize=(4.2 * len(results) + 2.2, 6), layout="constrained")
-    axes = figure.subplots(2, len(results), squeeze=False, sharex="col", sharey="row")
+    styles = _styles(dict.fromkeys(method for methods in results.values() for method in methods))
+    legend_width = 0.8 + 0.085 * max(16, *map(len, styles))
+    figure = Figure(figsize=(4.2 * len(results) + legend_width, 6), layout="constrained")
+    axes = figure.subplots(2, len(results), squeeze=False, sharex="col")
+    lines, counts = {}, set()
     for column, (setting, methods) in zip(axes.T, results.items(), strict=True):
         for method, curves in methods.items():
-            colour = _COLOURS.get(method.split("/")[-1]) or _COLOURS.get(method[-1])
-            style = "--" if method.startswith(("fracos-paper", "dqn/")) else "-"
             x = iqm(curves.decisions.mean(axis=1), axis=0) if against_decisions else curves.steps
+            colour, dashes = styles[method]
+            counts.add(len(curves.returns))
             for ax, values in zip(column, (curves.returns, curves.solved), strict=True):
                 centre, band = across_seeds(values)
-                ax.plot(x, centre, style, color=colour, label=method)
+                (lines[method],) = ax.plot(x, centre, linestyle=dashes, color=colour)
                 if band is not None:
-                    ax.fill_between(x, *band, color=colour, alpha=0.18, linewidth=0)
-        column[0].set_title(setting)
+                    ax.fill_between(
+                        x, *band, color=colour, alpha=min(0.18, 1.3 / len(styles)), linewidth=0
+                    )
+        column[0].set_title(setting, parse_math=False)
         column[0].set_xscale("log", nonpositive="mask")
-        column[1].set_xlabel("decisions" if against_decisions else "primitive steps")
+        column[1].set(
+            xlabel="decisions" if against_decisions else "primitive steps", ylim=(-0.03, 1.03)
+        )
     for ax in axes.flat:
         ax.grid(alpha=0.25)
         ax.margins(x=0)
     axes[0, 0].set(ylabel="return of the greedy policy")
     axes[1, 0].set(ylabel="share of tasks solved")
-    seeds = len(curves.returns)
-    title = f"IQM of {seeds} seeds,\n95% intervals" if seeds > 1 else "One seed"
-    handles = axes[0, 0].get_lines()
-    figure.legend(handles=handles, loc="outside right center", title=title, frameon=False)
+    seeds = " or ".join(map(str, sorted(counts)))
+    title = "One seed" if counts == {1} else f"IQM of {seeds} seeds,\n95% intervals"
+    legend = figure.legend(
+        lines.values(), lines, loc="outside right center", title=title, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     figure.savefig(path, dpi=120)
+
+
+def _styles(methods: Iterable[str]) -> dict[str, tuple[str, Any]]:
+    """A colour for each family, and other dashes each time that a colour comes again."""
+    colours, spare, used, styles = dict(_COLOURS), itertools.cycle(_MORE), Counter[str](), {}
+    for method in methods:
+        family = family_of(method.partition(" ")[0])  # a label may follow
+        colour = colours[family] = colours.get(family) or next(spare)
+        styles[method] = colour, _DASHES[used[colour] % len(_DASHES)]
+        used[colour] += 1
+    return styles

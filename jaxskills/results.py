@@ -1,12 +1,16 @@
 """A run's folder, and the files that every study writes into it."""
 
+import array
 import csv
 import itertools
+import json
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +19,14 @@ from jaxskills.statistics import Curves, iqm
 COLUMNS = ("setting", "method", "seed", "task", "steps", "decisions", "return", "length", "solved")
 # All that `--overwrite` may remove.
 _FIGURES = ("curves", "curves-decisions", "clusters-*", "visits-*", "episode-*")
-_OURS = ("curves.csv", "summary.json", "tensorboard", "options", *(f"{x}.png" for x in _FIGURES))
+_OURS = (
+    "curves.csv",
+    "summary.json",
+    "tuned.json",
+    "tensorboard",
+    "options",
+    *(f"{x}.png" for x in _FIGURES),
+)
 
 Results = Mapping[str, Mapping[str, Curves]]  # by setting, then method
 
@@ -25,23 +36,45 @@ def claim(out: Path | None, study: str, overwrite: bool) -> tuple[Path, Path]:
 
     Without `out`, the folder is the first free `runs/<study>-<number>`.
     """
-    if out is None:
-        Path("runs").mkdir(exist_ok=True)
-        for number in itertools.count(1):
-            try:
-                (out := Path("runs", f"{study}-{number}")).mkdir()
-                break
-            except FileExistsError:
-                continue
-    assert out is not None
-    if out.is_file():
-        raise ValueError(f"{out} is a file, and results need a folder")
-    out.mkdir(parents=True, exist_ok=True)
+    out = _folder(out, study)
     if any(out.iterdir()) and not overwrite:
         raise ValueError(f"{out} is not empty; choose another --out, or pass --overwrite")
     if not (out / "summary.json").exists() and (strangers := _earlier_files(out)):
         raise ValueError(f"{strangers[0]} is not from a finished run, so it is not overwritten")
     return out, Path(tempfile.mkdtemp(dir=out, prefix=".running-"))
+
+
+def claim_files(out: Path | None, kind: str, names: Iterable[str], overwrite: bool) -> Path:
+    """Make a folder for these files, by default `runs/<kind>-<number>`."""
+    out = _folder(out, kind)
+    for name in names:
+        claim_file(out / name, overwrite)
+    return out
+
+
+def claim_file(path: Path, overwrite: bool) -> Path:
+    """Fail now if the file must not or cannot be written later."""
+    existed = path.exists()
+    if existed and not overwrite:
+        raise ValueError(f"{path} exists; choose another name, or pass --overwrite")
+    path.open("a").close()
+    if not existed:
+        path.unlink()
+    return path
+
+
+def _folder(out: Path | None, kind: str) -> Path:
+    if out is not None:
+        if out.is_file():
+            raise ValueError(f"{out} is a file, and results need a folder")
+        out.mkdir(parents=True, exist_ok=True)
+        return out
+    Path("runs").mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (out := Path("runs", f"{kind}-{number}")).mkdir()
+            return out
+    raise AssertionError
 
 
 @contextmanager
@@ -80,6 +113,53 @@ def write_curves(path: Path, results: Results, seeds: Sequence[int]) -> None:
                     )
                     rows = zip(*(column.ravel().tolist() for column in columns), strict=True)
                     writer.writerows((setting, method, seed, *row) for row in rows)
+
+
+def read_summary(run: Path) -> dict[str, Any]:
+    if not (run / "summary.json").is_file():
+        raise ValueError(f"{run} is not a finished run: it has no summary.json")
+    try:
+        summary = json.loads((run / "summary.json").read_bytes())
+        return {"study": summary["study"], "config": dict(summary["config"])} | summary
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{run / 'summary.json'} is damaged or cut short: {error!r}") from error
+
+
+def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
+    """What `write_curves` wrote, refused unless it has all that the run's summary lists."""
+    config, path = read_summary(run)["config"], run / "curves.csv"
+    rows: dict[tuple[str, str], array.array[float]] = defaultdict(lambda: array.array("d"))
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        reader = csv.reader(file)
+        if tuple(next(reader, ())) != COLUMNS:
+            raise ValueError(f"{path} does not start with the header {','.join(COLUMNS)}")
+        for row in filter(None, reader):
+            try:
+                setting, method, *numbers = row
+                rows[setting, method].extend(
+                    float(x) for x, _ in zip(numbers, COLUMNS[2:], strict=True)
+                )
+            except ValueError as error:
+                raise ValueError(
+                    f"{path}, line {reader.line_num}, is damaged or cut short"
+                ) from error
+
+    def curves(setting: str, method: str) -> Curves:
+        table = np.reshape(rows[setting, method], (-1, len(COLUMNS) - 2))
+        _, _, steps, decisions, returns, length, solved = table[np.lexsort(table.T[2::-1])].T
+        shape = config["seeds"], config["settings"][setting].get("tasks", 1), len(np.unique(steps))
+        if (
+            len(steps) == 0
+            or len(steps) != np.prod(shape)
+            or steps[-1] != config["settings"][setting]["budget"]
+        ):
+            raise ValueError(f"{path} is cut short: it lacks rows of {method} in {setting}")
+        fields = decisions.astype(int), returns, length.astype(int), solved > 0
+        return Curves(np.unique(steps).astype(int), *(x.reshape(shape) for x in fields))
+
+    return {
+        x: {method: curves(x, method) for method in config["methods"]} for x in config["settings"]
+    }
 
 
 def write_tensorboard(folder: Path, results: Results) -> None:

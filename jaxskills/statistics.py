@@ -68,21 +68,83 @@ def interval(statistic: Callable[[NDArray[np.integer]], Any], seeds: int) -> Flo
     return np.array(result.confidence_interval)
 
 
+def stratified_interval(scores: Floats, statistic: Callable[..., Any] = iqm) -> Floats | None:
+    """A 95% interval for a statistic of all scores, [runs, strata], or None for a single run.
+
+    Runs are resampled within each stratum apart, as in Agarwal et al. 2021.
+    """
+    if len(scores) < 2:
+        return None
+    result = stats.bootstrap(
+        tuple(np.transpose(scores)),
+        lambda *strata, axis: statistic(np.concatenate(strata, axis), axis=axis),
+        n_resamples=1000,
+        batch=100,
+        method="percentile",
+        rng=0,
+    )
+    return np.array(result.confidence_interval)
+
+
+def probability_of_beating(scores: Floats, others: Floats) -> float:
+    """The chance that a run scores above one of the `others` in its stratum, with ties as half.
+
+    Both are [runs, strata], and the strata count equally.
+    """
+    wins = stats.mannwhitneyu(scores, others, axis=0, method="asymptotic").statistic
+    return float(np.mean(wins) / (len(scores) * len(others)))
+
+
+def mean_of_best_80_percent(values: Floats) -> float:
+    """The Dec-Options paper's statistic, which drops the lowest fifth of seeds, [seeds]."""
+    return float(np.sort(values)[len(values) // 5 :].mean())
+
+
+def overall(settings: Sequence[tuple[Curves, Curves]]) -> dict[str, Any]:
+    """A method against its `flat`, from both's curves in each setting, with settings as strata.
+
+    A seed scores the ratio of `flat`'s IQM of steps to solve, over all seeds, to its own.
+    """
+    own, flat = (
+        np.array([iqm(steps_to_solve(x)[0], axis=1) for x in side]).T
+        for side in zip(*settings, strict=True)
+    )
+    scores = iqm(flat, axis=0) / own
+    row = {"speedup": iqm(scores), "speedup_interval": stratified_interval(scores)}
+    row["probability_of_beating_flat"] = probability_of_beating(-own, -flat)
+    return {name: np.asarray(value).tolist() for name, value in row.items()}
+
+
+def _decisions_to_solve(curves: Curves, steps: NDArray[np.integer]) -> Any:
+    """At least 1: a policy may solve a task before it has learned anything."""
+    at_solving = np.searchsorted(curves.steps, steps)[..., None]
+    return np.maximum(np.take_along_axis(curves.decisions, at_solving, axis=-1)[..., 0], 1)
+
+
 def summarise(curves: Curves, flat: Curves | None) -> dict[str, Any]:
     """The closing table's row for a method's curves, [seeds, tasks, evaluations]."""
     steps, solved = steps_to_solve(curves)
-    at_solving = np.searchsorted(curves.steps, steps)[..., None]
+    decisions = _decisions_to_solve(curves, steps)
 
     def resampled(values: Any, picks: Any) -> Any:
         return iqm(values[picks].reshape(len(picks), -1), axis=1)
 
+    def ratio(name: str, above: Any, below: Any) -> dict[str, Any]:
+        spread = interval(
+            lambda picks: resampled(above, picks) / resampled(below, picks), len(steps)
+        )
+        return {name: iqm(above) / iqm(below), f"{name}_interval": spread}
+
     row = {
         "steps_to_solve": iqm(steps),
         "steps_to_solve_interval": interval(lambda picks: resampled(steps, picks), len(steps)),
-        "decisions_to_solve": iqm(np.take_along_axis(curves.decisions, at_solving, axis=-1)),
+        "decisions_to_solve": iqm(decisions),
         "share_solved": solved.mean(),
         "share_solved_at_first_evaluation": curves.solved[..., 0].mean(),
         "final_return": iqm(curves.returns[..., -1].astype(float)),
+        "final_return_of_best_80_percent": mean_of_best_80_percent(
+            curves.returns[..., -1].mean(axis=1, dtype=float)
+        ),
         "final_length": iqm(curves.length[..., -1]),
         # Each evaluation stands for the steps since the one before.
         "area_under_curve": iqm(curves.returns @ np.diff(curves.steps, prepend=0))
@@ -90,13 +152,14 @@ def summarise(curves: Curves, flat: Curves | None) -> dict[str, Any]:
     }
     if flat is not None:
         flat_steps, flat_solved = steps_to_solve(flat)
-        row |= {
-            "speedup": iqm(flat_steps) / iqm(steps),
-            "speedup_interval": interval(
-                lambda picks: resampled(flat_steps, picks) / resampled(steps, picks), len(steps)
-            ),
-            "speedup_is_lower_bound": flat_solved.mean() < ENOUGH_SOLVED,
-        }
+        flat_decisions = _decisions_to_solve(flat, flat_steps)
+        row |= ratio("speedup", flat_steps, steps) | ratio(
+            "decision_speedup", flat_decisions, decisions
+        )
+        row["speedup_is_lower_bound"] = flat_solved.mean() < ENOUGH_SOLVED
+        row["probability_of_beating_flat"] = probability_of_beating(
+            -steps.reshape(-1, 1), -flat_steps.reshape(-1, 1)
+        )
     return {name: np.asarray(value).tolist() for name, value in row.items()}
 
 

@@ -1,6 +1,7 @@
 """DQN on a semi-MDP (Mnih et al. 2015)."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import flashbax
 import jax
@@ -28,6 +29,7 @@ class Replayed(NamedTuple):
     next_obs: jax.Array
     next_mask: jax.Array
     valid: jax.Array
+    memory: Any = None  # the actor's, once it had chosen
 
 
 class _State(NamedTuple):
@@ -38,57 +40,124 @@ class _State(NamedTuple):
     actors: Any
 
 
-def remember(step: Transition) -> Replayed:
+def remember(step: Transition, memory: Any = None) -> Replayed:
     before, after, outcome = flat(step.before.obs), flat(step.after.obs), step.outcome
     return Replayed(
-        before, step.choice, outcome.reward, outcome.bootstrap, after, step.after.mask, step.valid
+        before,
+        step.choice,
+        outcome.reward,
+        outcome.bootstrap,
+        after,
+        step.after.mask,
+        step.valid,
+        memory,
     )
+
+
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """One entry of each row. Unlike indexing, its gradient needs no scatter."""
+    return (values * jax.nn.one_hot(index, values.shape[-1])).sum(axis=-1)
+
+
+def mean(values: jax.Array, valid: jax.Array) -> jax.Array:
+    """Over the valid entries of the last axis, added up over any others."""
+    return (values * valid).sum() / jnp.maximum(valid.sum(), 1)
+
+
+def huber(values: jax.Array, target: jax.Array, valid: jax.Array) -> jax.Array:
+    return mean(optax.huber_loss(values, target), valid)
 
 
 def loss(q: jax.Array, next_q: jax.Array, batch: Replayed) -> jax.Array:
     """The Huber loss against `reward + gamma ** length * max Q` over the next available choices."""
     target = batch.reward + batch.discount * masked(next_q, batch.next_mask).max(axis=-1)
-    chosen = (q * jax.nn.one_hot(batch.choice, q.shape[-1])).sum(axis=-1)
-    return (optax.huber_loss(chosen, target) * batch.valid).sum() / jnp.maximum(
-        batch.valid.sum(), 1
-    )
+    return huber(pick(q, batch.choice), target, batch.valid)
+
+
+@dataclass(frozen=True)
+class Head:
+    """What DQN's loop learns, and how it acts. Methods built on DQN change these."""
+
+    settings: DQN
+    choices: int
+    memory: ClassVar[int | None] = None  # what an actor remembers at the start of an episode
+
+    @property
+    def networks(self) -> tuple[MLP, ...]:
+        return (MLP(self.settings.layers, self.choices),)
+
+    @property
+    def gains(self) -> Any:
+        """The `output_gain` of each network, or one for all."""
+        return self.settings.output_gain
+
+    @property
+    def draws(self) -> int:
+        """The uniform numbers that `act` needs."""
+        return 1 + self.choices
+
+    def scores(self, params: Any, obs: jax.Array) -> jax.Array:
+        """The greedy policy's, from the first network."""
+        return self.networks[0].run(params, flat(obs))
+
+    def act(
+        self, weights: Any, noise: jax.Array, situation: Situation, memory: Any, epsilon: Any
+    ) -> tuple[jax.Array, Any]:
+        """A choice, and the actor's next memory."""
+        scores = jnp.where(noise[0] < epsilon, noise[1:], self.scores(weights[0], situation.obs))
+        return masked(scores, situation.mask).argmax(), None
+
+    def loss(self, weights: Any, targets: Any, replayed: Replayed, fresh: Replayed) -> jax.Array:
+        """`fresh` holds this update's share of the latest decisions, for learning on-policy."""
+        run = self.networks[0].run
+        return loss(run(weights[0], replayed.obs), run(targets[0], replayed.next_obs), replayed)
 
 
 def train(
-    key: jax.Array, smdp: SemiMDP, settings: DQN, evaluate_at: Any, patience: int = 0
+    key: jax.Array,
+    smdp: SemiMDP,
+    settings: DQN,
+    evaluate_at: Any,
+    patience: int = 0,
+    head: type[Head] = Head,
 ) -> training.Result:
-    """Learn one task from scratch. The arguments are those of `ppo.train`."""
+    """Learn one task from scratch. The other arguments are those of `ppo.train`."""
     marks = training.check_budget(evaluate_at, settings)
-    return training.compiled(_learn, key, smdp, settings, marks, patience)
+    return training.compiled(
+        _learn, key, smdp, settings, marks, patience, jax.tree_util.Partial(head)
+    )
 
 
 def _learn(
-    key: jax.Array, smdp: SemiMDP, settings: DQN, marks: jax.Array, patience: jax.Array
+    key: jax.Array,
+    smdp: SemiMDP,
+    settings: DQN,
+    marks: jax.Array,
+    patience: jax.Array,
+    make_head: Any,
 ) -> training.Result:
     init_key, reset_key, run_key = jax.random.split(key, 3)
-    shapes = jax.eval_shape(lambda: remember(smdp.tick(key, smdp.reset(key), jnp.int32(0))[1]))
+    head: Head = make_head(settings, training.example(smdp).mask.size)
+    blank = None if head.memory is None else jnp.int32(head.memory)
+    shapes = jax.eval_shape(
+        lambda: remember(smdp.tick(key, smdp.reset(key), jnp.int32(0))[1], blank)
+    )
     # A decision is kept as one row, so that storing or sampling it is one copy.
     row, unpack = ravel_pytree(jax.tree.map(jnp.zeros_like, shapes))
     replay = flashbax.make_item_buffer(
         settings.capacity, settings.batch, settings.batch * DQN_UPDATES, add_batches=True
     )
-    network = MLP(settings.layers, shapes.next_mask.size)
-    gain = settings.output_gain
-    vector, unravel = networks.initialise(init_key, shapes.obs.size, network, output_gain=gain)
+    vector, unravel = networks.initialise(
+        init_key, shapes.obs.size, *head.networks, output_gain=head.gains
+    )
 
-    def values(params: Any, obs: jax.Array) -> Any:
-        return network.run(params, flat(obs))
+    def objective(vector: jax.Array, target: jax.Array, rows: tuple[jax.Array, ...]) -> jax.Array:
+        return head.loss(unravel(vector), unravel(target), *map(jax.vmap(unpack), rows))
 
-    def objective(vector: jax.Array, target: jax.Array, batch: Replayed) -> jax.Array:
-        q = network.run(unravel(vector)[0], batch.obs)
-        return loss(q, network.run(unravel(target)[0], batch.next_obs), batch)
-
-    def descend(state: _State, rows: jax.Array) -> tuple[_State, None]:
-        gradient = jax.grad(objective)(state.trainable.vector, state.target, jax.vmap(unpack)(rows))
-        trainable, updates = (
-            networks.descend(state.trainable, gradient, settings),
-            state.updates + 1,
-        )
+    def descend(state: _State, rows: tuple[jax.Array, ...]) -> tuple[_State, None]:
+        gradient = jax.grad(objective)(state.trainable.vector, state.target, rows)
+        trainable = networks.descend(state.trainable, gradient, settings)
+        updates = state.updates + 1
         tau = settings.tau * (updates % settings.target_period == 0)
         target = state.target + tau * (trainable.vector - state.target)
         return state._replace(trainable=trainable, target=target, updates=updates), None
@@ -96,21 +165,20 @@ def _learn(
     def iterate(key: jax.Array, state: _State, steps_taken: jax.Array) -> tuple[_State, Transition]:
         act_key, world_key, sample_key = jax.random.split(key, 3)
         fallen = jnp.minimum(steps_taken / (settings.exploration * marks[-1] + 1), 1)
-        epsilon = 1 - fallen * (1 - settings.epsilon)
-        (params,) = unravel(state.trainable.vector)
+        epsilon, weights = 1 - fallen * (1 - settings.epsilon), unravel(state.trainable.vector)
 
-        def epsilon_greedy(noise: jax.Array, situation: Situation) -> tuple[jax.Array, None]:
-            scores = jnp.where(noise[0] < epsilon, noise[1:], values(params, situation.obs))
-            return masked(scores, situation.mask).argmax(), None
+        def act(
+            noise: jax.Array, situation: Situation, memory: Any = None
+        ) -> tuple[jax.Array, Any]:
+            return head.act(weights, noise, situation, memory, epsilon)
 
         ticks = DQN_UPDATES * settings.ticks
-        noise = jax.random.uniform(act_key, (ticks, settings.actors, 1 + shapes.next_mask.size))
-        actors, steps, _ = rollout(world_key, smdp, epsilon_greedy, state.actors, ticks, noise)
-        rows = jax.vmap(jax.vmap(lambda step: ravel_pytree(remember(step))[0]))(steps)
+        noise = jax.random.uniform(act_key, (ticks, settings.actors, head.draws))
+        actors, steps, memory = rollout(world_key, smdp, act, state.actors, ticks, noise, blank)
+        rows = jax.vmap(jax.vmap(lambda *step: ravel_pytree(remember(*step))[0]))(steps, memory)
         buffer = replay.add(state.buffer, lax.collapse(rows, 0, 2))
-        batches = replay.sample(buffer, sample_key).experience.reshape(
-            DQN_UPDATES, settings.batch, -1
-        )
+        replayed = replay.sample(buffer, sample_key).experience
+        batches = tuple(x.reshape(DQN_UPDATES, -1, len(row)) for x in (replayed, rows))
         learner = state._replace(buffer=None, actors=None)
         learner = lax.cond(
             steps_taken >= settings.warmup,
@@ -119,8 +187,9 @@ def _learn(
         )
         return learner._replace(buffer=buffer, actors=actors), steps
 
-    trainable = networks.trainable(vector, settings)
-    actors = start_actors(reset_key, smdp, settings.actors, None)
-    start = _State(trainable, vector, jnp.int32(0), replay.init(row), actors)
-    agent = training.Agent(start, iterate, lambda x: unravel(x.trainable.vector)[0], values)
+    actors = start_actors(reset_key, smdp, settings.actors, blank)
+    start = _State(
+        networks.trainable(vector, settings), vector, jnp.int32(0), replay.init(row), actors
+    )
+    agent = training.Agent(start, iterate, lambda x: unravel(x.trainable.vector), head.scores)
     return training.run(run_key, smdp, agent, marks, patience)

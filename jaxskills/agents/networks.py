@@ -1,6 +1,7 @@
 """The networks that PPO and DQN train, and their optimiser."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import linen as nn
+from flax import struct
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+Start = tuple[jax.Array, Callable[[jax.Array], Any]]
 MASKED = -1e9  # finite, so that gradients stay so
 
 
@@ -47,6 +50,23 @@ class MLP(nn.Module):
     def run(self, variables: Any, x: jax.Array) -> jax.Array:
         return jnp.asarray(self.apply(variables, x))
 
+    @nn.nowrap
+    def shapes(self, features: int) -> list[tuple[int, int]]:
+        """Each layer's (inputs, units)."""
+        return list(itertools.pairwise((features, *self.layers, self.outputs)))
+
+
+class Model(struct.PyTreeNode):
+    """How PPO's networks start and run: by default, afresh. Its own arrays are never trained."""
+
+    def start(self, key: jax.Array, features: int, networks: Sequence[MLP], gain: Any) -> Start:
+        """The parameters to train as a vector, and the function that gives each network's."""
+        return initialise(key, features, *networks, output_gain=gain)
+
+    def run(self, number: int, network: MLP, params: Any, x: jax.Array) -> jax.Array:
+        """The outputs of the policy, number 0, or of the critic."""
+        return network.run(params, x)
+
 
 class Trainable(NamedTuple):
     """Parameters as one vector: the optimiser is then a few passes, not a few for each array."""
@@ -55,9 +75,7 @@ class Trainable(NamedTuple):
     optimiser_state: optax.OptState
 
 
-def initialise(
-    key: jax.Array, features: int, *networks: MLP, output_gain: float = 1
-) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
+def initialise(key: jax.Array, features: int, *networks: MLP, output_gain: Any = 1) -> Start:
     """Xavier-normal weights and zero biases as a vector, and the function that unravels it.
 
     One draw serves all layers, because each call of the generator is compiled separately.
@@ -66,8 +84,9 @@ def initialise(
     spread = jax.tree.map(
         lambda x: np.full(x.shape, (x.ndim == 2) * np.sqrt(2 / sum(x.shape)), np.float32), shapes
     )
-    for network, variables in zip(networks, spread, strict=True):
-        variables["params"][f"Dense_{len(network.layers)}"]["kernel"] *= output_gain
+    gains = output_gain if isinstance(output_gain, tuple) else (output_gain,) * len(networks)
+    for network, variables, gain in zip(networks, spread, gains, strict=True):
+        variables["params"][f"Dense_{len(network.layers)}"]["kernel"] *= gain
     scale, unravel = ravel_pytree(spread)
     return scale * jax.random.normal(key, scale.shape, jnp.float32), unravel
 

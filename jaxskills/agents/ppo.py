@@ -1,5 +1,6 @@
 """PPO on a semi-MDP (Schulman et al. 2017)."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxskills.agents import networks, training
-from jaxskills.agents.networks import MLP, Trainable, flat, masked
+from jaxskills.agents.networks import MLP, Model, Trainable, flat, masked
 from jaxskills.agents.settings import register_settings
 from jaxskills.hyperparameters import PPO
 from jaxskills.options import SemiMDP, Situation, Transition, rollout, start_actors
@@ -72,35 +73,50 @@ def deal(key: jax.Array, rows: int, hands: int, epochs: int) -> jax.Array:
     return lax.collapse(jnp.arange(0, rows, hands, dtype=jnp.uint32) + dealt, 0, 2)
 
 
+def networks_for(settings: PPO, choices: int) -> tuple[MLP, MLP]:
+    """The policy and the critic."""
+    return MLP(settings.policy_layers, choices), MLP(settings.critic_layers, 1)
+
+
 def train(
-    key: jax.Array, smdp: SemiMDP, settings: PPO, evaluate_at: Any, patience: int = 0
+    key: jax.Array,
+    smdp: SemiMDP,
+    settings: PPO,
+    evaluate_at: Any,
+    patience: int = 0,
+    model: Model | None = None,
 ) -> training.Result:
-    """Learn one task from scratch. Map over keys, tables or settings for a batch.
+    """Learn one task. Map over keys, tables or settings for a batch.
 
     Args:
         evaluate_at: The budget in primitive steps, or rising step counts that end in it.
         patience: See `training.run`.
+        model: What the networks start from, if not from scratch.
     """
     marks = training.check_budget(evaluate_at, settings)
-    return training.compiled(_learn, key, smdp, settings, marks, patience)
+    return training.compiled(_learn, key, smdp, settings, marks, patience, model or Model())
 
 
 def _learn(
-    key: jax.Array, smdp: SemiMDP, settings: PPO, marks: jax.Array, patience: jax.Array
+    key: jax.Array,
+    smdp: SemiMDP,
+    settings: PPO,
+    marks: jax.Array,
+    patience: jax.Array,
+    model: Model,
 ) -> training.Result:
     init_key, reset_key, run_key = jax.random.split(key, 3)
-    example = jax.eval_shape(lambda: smdp.situation(smdp.reset(key)))
-    actor, critic = MLP(settings.policy_layers, example.mask.size), MLP(settings.critic_layers, 1)
-    vector, unravel = networks.initialise(
-        init_key, example.obs.size, actor, critic, output_gain=settings.output_gain
-    )
+    example = training.example(smdp)
+    both = networks_for(settings, example.mask.size)
+    vector, unravel = model.start(init_key, example.obs.size, both, settings.output_gain)
+    actor, critic = (partial(model.run, number, network) for number, network in enumerate(both))
 
     def logits(params: Any, obs: jax.Array) -> Any:
-        return actor.run(params, flat(obs))
+        return actor(params, flat(obs))
 
     def objective(vector: jax.Array, obs: jax.Array, batch: Batch) -> jax.Array:
         policy, values = unravel(vector)
-        return loss(actor.run(policy, obs), critic.run(values, obs)[:, 0], batch, settings)
+        return loss(actor(policy, obs), critic(values, obs)[:, 0], batch, settings)
 
     def iterate(key: jax.Array, state: Any, steps_taken: jax.Array) -> tuple[Any, Transition]:
         trainable, actors = state
@@ -116,7 +132,7 @@ def _learn(
         actors, steps, scores = rollout(world_key, smdp, sample, actors, settings.ticks, noise)
         log_prob = jnp.take_along_axis(jax.nn.log_softmax(scores), steps.choice[..., None], -1)
         obs = flat(steps.before.obs, 2)
-        value, next_value = (critic.run(values, x)[..., 0] for x in (obs, flat(steps.after.obs, 2)))
+        value, next_value = (critic(values, x)[..., 0] for x in (obs, flat(steps.after.obs, 2)))
         advantage = advantages(steps, value, next_value, settings.gae_lambda)
         fields = steps.choice, log_prob[..., 0], advantage, advantage + value, steps.valid
         data = jax.tree.map(
@@ -136,5 +152,5 @@ def _learn(
     actors = start_actors(
         reset_key, smdp, settings.actors, jnp.zeros(example.mask.size, jnp.float32)
     )
-    agent = training.Agent((trainable, actors), iterate, lambda x: unravel(x[0].vector)[0], logits)
+    agent = training.Agent((trainable, actors), iterate, lambda x: unravel(x[0].vector), logits)
     return training.run(run_key, smdp, agent, marks, patience)

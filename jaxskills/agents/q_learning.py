@@ -12,11 +12,13 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxskills import hardware
+from jaxskills.agents import intra_option
 from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
 from jaxskills.agents.settings import register_settings
-from jaxskills.hardware import put, take
+from jaxskills.hardware import put, random_bits, take
 from jaxskills.hyperparameters import QLearning
 from jaxskills.options import Outcome, SemiMDP, Table
+from jaxskills.options.smdp import plain
 
 register_settings(QLearning)
 
@@ -43,6 +45,7 @@ class _Update(NamedTuple):
     state: jax.Array
     column: jax.Array
     value: jax.Array
+    length: jax.Array | None  # for intra-option learning
 
 
 class _Learner(NamedTuple):
@@ -113,7 +116,7 @@ def train_tasks(key: jax.Array, tables: Table, settings: QLearning, evaluate_at:
 
 
 def train_together(
-    keys: Sequence[jax.Array], batches: Sequence[Table], settings: QLearning, evaluate_at: Any
+    keys: Sequence[jax.Array], batches: Sequence[SemiMDP], settings: QLearning, evaluate_at: Any
 ) -> list[Result]:
     """`train_tasks` for each key and batch, as one program where their shapes allow it.
 
@@ -131,9 +134,9 @@ def train_together(
 
 @jax.jit
 def _train_batches(
-    keys: list[jax.Array], batches: list[Table], settings: QLearning, marks: jax.Array
+    keys: list[jax.Array], batches: list[SemiMDP], settings: QLearning, marks: jax.Array
 ) -> list[Result]:
-    tasks = len(batches[0].start)
+    tasks = len(jax.tree.leaves(batches[0])[0])
     task_keys = jnp.concatenate([jax.random.split(key, tasks) for key in keys])
     tables = jax.tree.map(lambda *x: jnp.concatenate(x), *batches)
     result = jax.vmap(_train, in_axes=(0, 0, None, None))(task_keys, tables, settings, marks)
@@ -146,9 +149,19 @@ def _train(key: jax.Array, smdp: SemiMDP, settings: QLearning, marks: jax.Array)
     seed_key, key = jax.random.split(key)
     seed = jax.random.bits(seed_key, (), jnp.uint32)
     first = initial_values(smdp.levels, settings)
-    if isinstance(smdp, Table):  # another environment may use what a kernel cannot hold
-        return hardware.kernel(_learn)(key, seed, smdp.replace(obs=None), settings, marks, first)
+    if isinstance(table := plain(smdp), Table):  # another world may use what a kernel cannot hold
+        links = intra_option.link(table) if settings.updates == "intra-option" else None
+        blind = jax.tree.map(
+            lambda x: x.replace(obs=None) if _is_table(x) else x, smdp, is_leaf=_is_table
+        )
+        return hardware.kernel(_learn)(key, seed, blind, settings, marks, first, links)
+    if settings.updates == "intra-option":
+        raise ValueError("intra-option learning needs a table, which keeps each option's steps")
     return _learn(key, seed, smdp, settings, marks, first)
+
+
+def _is_table(x: Any) -> bool:
+    return isinstance(x, Table)
 
 
 def _first_values(smdp: SemiMDP, first: jax.Array, epsilon: ArrayLike, seed: jax.Array) -> _Values:
@@ -157,7 +170,7 @@ def _first_values(smdp: SemiMDP, first: jax.Array, epsilon: ArrayLike, seed: jax
         raise ValueError(f"a state has {choices.shape[1]:,} choices; the limit is 65,535")
     q = jnp.where(available, first[jnp.uint32(choices)], -jnp.inf)
     draw = jax.vmap(lambda row, bits: epsilon_greedy(row[None], 0, epsilon, bits))
-    return _Values(q, *draw(q, _random_bits(seed, -1 - jnp.arange(len(q)))))
+    return _Values(q, *draw(q, random_bits(seed, -1 - jnp.arange(len(q)))))
 
 
 def _learn(
@@ -167,35 +180,62 @@ def _learn(
     settings: QLearning,
     marks: jax.Array,
     first: jax.Array,
+    links: Any = None,
 ) -> Result:
     values = _first_values(smdp, first, settings.epsilon, seed)
     reset_key, world_key, evaluation_key = jax.random.split(key, 3)
     decay = settings.anneal_alpha / marks[-1]
 
+    inside = links is not None
+
     def act(values: _Values, decision: jax.Array, slots: Any, steps: jax.Array) -> tuple[Any, ...]:
         actor = jnp.uint32(decision) % settings.actors
         slot = jax.tree.map(lambda x: take(x, actor), slots)
         state = smdp.situation(slot).index
-        column = take(values.plan, state)
-        slot, last = smdp.decide(jax.random.fold_in(world_key, decision), slot, column)
+        slot, last = smdp.decide(
+            jax.random.fold_in(world_key, decision), slot, take(values.plan, state)
+        )
+        column = last.choice  # exploration around the semi-MDP may overrule the plan
         value = take(values.q, state, column)
         error = target(last.outcome, take(values.best, last.after.index)) - value
-        pending = _Update(state, column, value + settings.alpha * (1 - decay * steps) * error)
+        value += settings.alpha * (1 - decay * steps) * error
+        pending = _Update(state, column, value, last.outcome.length if inside else None)
         slots = jax.tree.map(lambda x, new: put(x, new, actor), slots, slot)
         return slots, steps + last.outcome.length, pending
 
+    def replan(values: _Values, q: jax.Array, state: jax.Array, draw: jax.Array) -> _Values:
+        best, plan = epsilon_greedy(q, state, settings.epsilon, random_bits(seed, draw))
+        return _Values(q, put(values.best, best, state), put(values.plan, plan, state))
+
+    def learn_inside(values: _Values, pending: _Update, steps: jax.Array) -> _Values:
+        table: Any = plain(smdp)
+
+        def step(i: jax.Array, carry: tuple[_Values, jax.Array]) -> tuple[_Values, jax.Array]:
+            values, state = carry
+            action = jnp.int32(take(table.path, pending.state, pending.column, i))
+            done, alpha = (
+                jnp.where(i == 0, pending.column, -1),
+                settings.alpha * (1 - decay * steps),
+            )
+            q, reached = intra_option.learn_step(
+                table, links, values.q, values.best, (state, action), done, alpha
+            )
+            return replan(values, q, state, ~(steps - i) - len(q)), reached
+
+        return lax.fori_loop(0, pending.length, step, (values, pending.state))[0]
+
     def update(learner: _Learner) -> _Learner:
-        values, visits, decisions, slots, steps, (state, column, value) = learner
-        q = put(values.q, value, state, column)
-        best, plan = epsilon_greedy(q, state, settings.epsilon, _random_bits(seed, decisions))
-        values = _Values(q, put(values.best, best, state), put(values.plan, plan, state))
+        values, visits, decisions, slots, steps, pending = learner
+        state, column, value, _ = pending
+        values = replan(values, put(values.q, value, state, column), state, decisions)
+        values = learn_inside(values, pending, steps) if inside else values
         visits = put(visits, take(visits, state, column) + 1, state, column)
         return _Learner(values, visits, decisions + 1, *act(values, decisions + 1, slots, steps))
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
         learner = lax.while_loop(lambda learner: learner.steps <= mark, update, learner)
         policy, key = _greedy(learner.values), jax.random.fold_in(evaluation_key, mark)
-        episode = evaluate(key, smdp, lambda situation: take(policy, situation.index))
+        episode = evaluate(key, plain(smdp), lambda situation: take(policy, situation.index))
         return learner, (episode, learner.decisions)
 
     zero, visits = jnp.int32(0), jnp.zeros(values.q.shape, jnp.int32)
@@ -216,11 +256,3 @@ def _greedy(values: _Values) -> jax.Array:
     return lax.fori_loop(
         0, width, earlier, jnp.zeros(len(values.q), jnp.int32), unroll=min(width, 32)
     )
-
-
-def _random_bits(seed: jax.Array, counter: jax.Array) -> jax.Array:
-    """A Weyl sequence through MurmurHash3's finaliser. Threefry would outweigh a whole decision."""
-    x = seed + jnp.uint32(counter) * jnp.uint32(0x9E3779B9)
-    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
-    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
-    return x ^ (x >> 16)

@@ -1,5 +1,6 @@
 """The loop around PPO and DQN: the budget, evaluations, stopping early and counting visits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
@@ -7,14 +8,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from jaxskills import hardware
 from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
 from jaxskills.agents.networks import masked
 from jaxskills.hyperparameters import DQN, PPO
 from jaxskills.options import SemiMDP, Situation, Table, Transition
+from jaxskills.options.smdp import plain
 
 State = TypeVar("State")
 # Visits are counted apart for the periods that end at these shares of the budget.
@@ -27,8 +29,8 @@ class Agent(NamedTuple, Generic[State]):
     state: State
     # From a key, the state and the primitive steps so far: act and learn once.
     iterate: Callable[[jax.Array, State, jax.Array], tuple[State, Transition]]
-    params: Callable[[State], Any]  # those of the greedy policy
-    scores: Callable[[Any, jax.Array], jax.Array]  # from them and an observation, [choices]
+    weights: Callable[[State], Any]  # of each network. The first's make the greedy policy
+    scores: Callable[[Any, jax.Array], jax.Array]  # from those and an observation, [choices]
 
 
 class Result(NamedTuple):
@@ -38,6 +40,8 @@ class Result(NamedTuple):
     decisions: jax.Array  # [evaluations] how many had been learned from
     steps: jax.Array  # [] primitive steps really taken: the last rollout runs past the budget
     visits: jax.Array | None  # [periods, states, columns] decisions made; for tables only
+    weights: Any  # of every network, such as PPO's policy and critic, where training stopped
+    diverged: jax.Array  # [] they hold NaN or infinity, which stopped training
 
 
 class _Progress(NamedTuple):
@@ -68,25 +72,34 @@ def check_budget(evaluate_at: Any, settings: PPO | DQN) -> Any:
     return marks
 
 
+def example(smdp: SemiMDP) -> Situation:
+    """The shapes of a situation."""
+    return jax.eval_shape(lambda: smdp.situation(smdp.reset(jax.random.key(0))))
+
+
 @partial(jax.jit, static_argnums=0)
 def compiled(learn: Callable[..., Result], *args: Any) -> Result:
     """`learn(*args)` as one program."""
     return hardware.long_loop(learn)(*args)
 
 
-def train_each(
-    train: Callable[..., Result], keys: Sequence[jax.Array], tables: Sequence[Table], *args: Any
-) -> list[Result]:
-    """`train(key, table, *args)` for each key and table, with results in NumPy.
+def train_each(train: Callable[..., Result], runs: Sequence[tuple[Any, ...]]) -> list[Result]:
+    """`train(*run)` for each run's pytrees, such as (key, table, settings), with results in NumPy.
 
-    An accelerator runs them side by side, if the tables have one shape.
+    Runs of one shape share a compiled program, and an accelerator takes them side by side.
     """
-    shapes = {tuple(np.shape(x) for x in jax.tree.leaves(table)) for table in tables}
-    if hardware.on_cpu() or len(shapes) != 1:
-        return [jax.device_get(train(*x, *args)) for x in zip(keys, tables, strict=True)]
-    stacked = jax.tree.map(lambda *x: jnp.stack(x), *zip(keys, tables, strict=True))
-    results = jax.device_get(jax.vmap(lambda key, table: train(key, table, *args))(*stacked))
-    return [jax.tree.map(itemgetter(i), results) for i in range(len(keys))]
+    if hardware.on_cpu():
+        return [jax.device_get(train(*run)) for run in runs]
+    alike = defaultdict(list)
+    for number, run in enumerate(runs):
+        leaves, tree = jax.tree.flatten(run)
+        alike[tree, tuple(map(jnp.shape, leaves))].append(number)
+    results = {}
+    for numbers in alike.values():
+        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(runs[i] for i in numbers))
+        batch = jax.device_get(jax.vmap(train)(*stacked))
+        results |= {number: jax.tree.map(itemgetter(i), batch) for i, number in enumerate(numbers)}
+    return [results[number] for number in range(len(runs))]
 
 
 def run(
@@ -98,6 +111,7 @@ def run(
     task without a better return. The rest of the curve then repeats the last.
     """
     learn_key, evaluation_key = jax.random.split(key)
+    world = plain(smdp)
 
     def iterate(now: _Progress) -> _Progress:
         key = jax.random.fold_in(learn_key, now.iteration)
@@ -112,31 +126,43 @@ def run(
             now.steps + (seen.outcome.length * seen.valid).sum(dtype=jnp.int32),
             now.decisions + seen.valid.sum(dtype=jnp.int32),
             visits,
-            before=(agent.params(now.state), now.decisions),
+            before=(agent.weights(now.state)[0], now.decisions),
         )
 
     def judge(params: Any, record: _Record, mark: jax.Array) -> _Record:
         def greedy(situation: Situation) -> jax.Array:
             return masked(agent.scores(params, situation.obs), situation.mask).argmax()
 
-        episode = evaluate(jax.random.fold_in(evaluation_key, mark), smdp, greedy)
+        episode = evaluate(jax.random.fold_in(evaluation_key, mark), world, greedy)
         better = episode.episode_return > record.best_return
         best = hardware.select(better, (params, episode.episode_return), record[:2])
         return _Record(*best, (record.level_for * ~better + 1) * episode.terminated, episode)
 
+    def finite(state: Any) -> jax.Array:
+        return jnp.isfinite(ravel_pytree(agent.weights(state))[0]).all()
+
     def until(carry: tuple[_Progress, _Record], mark: jax.Array) -> tuple[Any, Any]:
         now, record = carry
-        goes_on = (patience == 0) | (record.level_for < patience)
+        goes_on = ((patience == 0) | (record.level_for < patience)) & finite(now.state)
         now = lax.while_loop(lambda now: goes_on & (now.steps <= mark), iterate, now)
         params, decisions = now.before
         record = lax.cond(goes_on, lambda: judge(params, record, mark), lambda: record)
         return (now, record), (record.latest, decisions)
 
-    zero, params = jnp.int32(0), agent.params(agent.state)
-    shape = (len(PERIODS), *smdp.available.shape) if isinstance(smdp, Table) else None
+    zero, params = jnp.int32(0), agent.weights(agent.state)[0]
+    shape = (len(PERIODS), *world.available.shape) if isinstance(world, Table) else None
     visits = None if shape is None else jnp.zeros(shape, jnp.int32)
     start = _Progress(agent.state, zero, zero, zero, visits, (params, zero))
     nothing = Evaluation(jnp.float32(0), zero, jnp.bool_(False))
     record = _Record(params, jnp.float32(-jnp.inf), zero, nothing)
     (end, record), (curve, decisions) = lax.scan(until, (start, record), marks)
-    return Result(end.before[0], record.best_params, curve, decisions, end.steps, end.visits)
+    return Result(
+        end.before[0],
+        record.best_params,
+        curve,
+        decisions,
+        end.steps,
+        end.visits,
+        agent.weights(end.state),
+        ~finite(end.state),
+    )

@@ -1,6 +1,7 @@
 """Episodes as the decisions that made them: what discovery learns from."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 from jaxskills.options import Situation, Table, register, rollout, start_actors
 
 
-@register("agents/trajectories")
+@register("agents/trajectories", version=2, upgrades={1: dict})  # which lacked the optional fields
 class Trajectories(struct.PyTreeNode):
-    """One episode for each task, laid end to end."""
+    """Episodes, laid end to end."""
 
     episode: NDArray[np.integer]  # [decisions] rising from 0
     state: NDArray[np.integer]  # [decisions] the number of the state where each was made
@@ -21,15 +22,76 @@ class Trajectories(struct.PyTreeNode):
     choice: NDArray[np.integer]  # [decisions]
     length: NDArray[np.integer]  # [decisions] in primitive steps
     actions: NDArray[np.integer]  # [length.sum()] the primitive actions
-    returns: NDArray[np.floating]  # [episodes] not discounted
+    returns: NDArray[np.floating]  # [episodes] not discounted; NaN where unknown
     terminated: NDArray[np.bool_]  # [episodes]
+    task: NDArray[np.integer] | None = None  # [episodes] from 0; by default each is its own
+    success: NDArray[np.bool_] | None = None  # [episodes] by default, those that end their task
+    num_actions: int | None = struct.field(pytree_node=False, default=None)  # of their world
+
+    @property
+    def tasks(self) -> NDArray[np.integer]:
+        """The task of each episode."""
+        return np.arange(len(self.terminated)) if self.task is None else self.task
 
     def successful(self, threshold: float | None) -> NDArray[np.bool_]:
-        """The episodes that return at least `threshold` or, without one, that end their task."""
+        """The episodes that return at least `threshold` or, without one, that succeeded."""
         if threshold is None:
-            return self.terminated
+            return self.terminated if self.success is None else self.success
+        if np.isnan(self.returns).any():
+            raise ValueError("a successful return is given, but the trajectories have no rewards")
         # Sums in float32 fall a little short: 31 steps must count as a return of 0.97.
         return np.asarray(self.returns >= threshold - 1e-5 * abs(threshold))
+
+    def judged(self) -> Self:
+        """With `success` set, if it is not: in an unknown world, ending a task may be failing it.
+
+        An episode then succeeds if its return is at least its task's mean or, without tasks, the
+        mean of all. Without rewards, every episode does.
+        """
+        if self.success is not None:
+            return self
+        task = np.zeros(len(self.returns), int) if self.task is None else self.task
+        mean = (np.bincount(task, self.returns) / np.bincount(task))[task]
+        return self.replace(success=~(self.returns < mean - 1e-5 * np.abs(mean)))
+
+    def only(self, episodes: NDArray[np.bool_]) -> Self:
+        """The chosen episodes, and their tasks, numbered again from 0."""
+        kept = episodes[self.episode]
+        return self.replace(
+            **{x: getattr(self, x)[kept] for x in ("state", "obs", "choice", "length")},
+            episode=(np.cumsum(episodes) - 1)[self.episode[kept]],
+            actions=self.actions[np.repeat(kept, self.length)],
+            returns=self.returns[episodes],
+            terminated=self.terminated[episodes],
+            task=None
+            if self.task is None
+            else np.unique(self.task[episodes], return_inverse=True)[1],
+            success=None if self.success is None else self.success[episodes],
+        )
+
+
+def concatenate(parts: Sequence[Trajectories]) -> Trajectories:
+    """Several tasks' trajectories as one. A part without tasks counts as one task."""
+    if not parts or len(shapes := {part.obs.shape[1:] for part in parts}) > 1:
+        raise ValueError(
+            f"the observations have different shapes: {sorted(shapes)}"
+            if parts
+            else "there are no trajectories"
+        )
+    tasks = [np.zeros(len(x.terminated), int) if x.task is None else x.task for x in parts]
+
+    def numbered(labels: list[NDArray[np.integer]]) -> NDArray[np.integer]:
+        firsts = np.cumsum([0, *(x.max(initial=-1) + 1 for x in labels)])
+        return np.concatenate([x + first for x, first in zip(labels, firsts, strict=False)])
+
+    plain = "state", "obs", "choice", "length", "actions", "returns", "terminated"
+    return Trajectories(
+        **{name: np.concatenate([getattr(x, name) for x in parts]) for name in plain},
+        episode=numbered([x.episode for x in parts]),
+        task=numbered(tasks),
+        success=np.concatenate([x.successful(None) for x in parts]),
+        num_actions=max(x.num_actions or 0 for x in parts) or None,
+    )
 
 
 def follow(tables: Table, policies: Any) -> Trajectories:

@@ -5,6 +5,7 @@ from jaxskills.dec_options.levin import fewest_decisions, log_loss
 from jaxskills.dec_options.network import Network, from_arrays, from_flax, neural_tree
 from jaxskills.dec_options.sources import solve
 from jaxskills.dec_options.sub_policies import SubPolicies
+from jaxskills.dec_options.weights import from_named_arrays, from_stable_baselines, read_policy
 from jaxskills.hyperparameters import PAPER_DEC_OPTIONS, DecOptions
 
 __all__ = [
@@ -16,8 +17,11 @@ __all__ = [
     "fewest_decisions",
     "from_arrays",
     "from_flax",
+    "from_named_arrays",
+    "from_stable_baselines",
     "log_loss",
     "neural_tree",
+    "read_policy",
     "solve",
     "whole_policies",
 ]

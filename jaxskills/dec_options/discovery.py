@@ -62,7 +62,9 @@ def decompose(
     )
     rows, lengths = np.array(picks + [Pick(0, 0)] * (size - len(picks)), np.int32).T
     parts = [network_of(row) for row in rows], found.masks[rows], lengths, found.source[rows]
-    return _as_set(*parts, longest, trajectories[0].obs.shape[1:]), loss
+    saved = np.pad(selection.savings(picks, found, evidence), (0, size - len(picks)))
+    options = _as_set(*parts, longest, trajectories[0].obs.shape[1:])
+    return options.replace(saved=jax.device_put(saved.astype(np.int32))), loss
 
 
 def whole_policies(

@@ -1,6 +1,7 @@
 """The source trajectories as padded arrays, and the sub-policies that are tried against them."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from jaxskills.agents.trajectories import Trajectories
 from jaxskills.dec_options.network import Network
 
-MAX_STEPS = 50_000  # episodes times the longest's steps
+# Selection's time grows with the steps and its gain soon stops, so it sees a sample of pieces.
+MAX_STEPS, PIECE = 2048, 128
 
 
 class Evidence(NamedTuple):
@@ -41,21 +43,35 @@ def gather(policies: Sequence[Network], trajectories: Sequence[Trajectories]) ->
             raise ValueError(f"policy {number} has layers {shape}, but policy 0 has {shapes[0]}")
         _check_task(number, episodes, inputs=shape[0][0], actions=shape[-1][1])
 
-    lengths = [np.unique(x.episode, return_counts=True)[1] for x in trajectories]
-    all_lengths = np.concatenate(lengths)
-    size = len(all_lengths) * all_lengths.max()
-    if size > MAX_STEPS:
-        raise ValueError(
-            f"{len(all_lengths)} episodes of up to {all_lengths.max()} steps make {size:,}; the "
-            f"limit is {MAX_STEPS:,}"
-        )
+    pieces = [_pieces(number, x, len(policies)) for number, x in enumerate(trajectories)]
+    lengths = np.array([len(rows) for of_task in pieces for rows in of_task])
     # Rounded up, so that like episodes share compiled programs.
-    used = np.arange(-(-all_lengths.max() // 8) * 8) < all_lengths[:, None]
+    used = np.arange(-(-lengths.max() // 8) * 8) < lengths[:, None]
     obs = np.zeros((*used.shape, shapes[0][0][0]), np.float32)
     actions = np.full(used.shape, -1, np.int32)
-    obs[used] = np.concatenate([x.obs.reshape(len(x.obs), -1) for x in trajectories])
-    actions[used] = np.concatenate([x.choice for x in trajectories])
-    return Evidence(obs, actions, np.repeat(np.arange(len(lengths)), [len(x) for x in lengths]))
+    taken = list(zip(trajectories, map(np.concatenate, pieces), strict=True))
+    obs[used] = np.concatenate([x.obs[rows].reshape(len(rows), -1) for x, rows in taken])
+    actions[used] = np.concatenate([x.choice[rows] for x, rows in taken])
+    return Evidence(obs, actions, np.repeat(np.arange(len(pieces)), [len(x) for x in pieces]))
+
+
+def spread(count: int, most: int) -> NDArray[np.integer]:
+    """Up to `most` of `count` positions, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
+def _pieces(number: int, episodes: Trajectories, tasks: int) -> list[NDArray[np.integer]]:
+    """The rows of a task's successful episodes, in pieces that fill its share of `MAX_STEPS`."""
+    whole = np.split(
+        np.arange(len(episodes.episode)), np.flatnonzero(np.diff(episodes.episode)) + 1
+    )
+    if episodes.success is not None:
+        whole = list(compress(whole, episodes.success))
+    if not whole:
+        raise ValueError(f"task {number} has no successful trajectory")
+    pieces = [rows[i : i + PIECE] for rows in whole for i in range(0, len(rows), PIECE)]
+    most = max(MAX_STEPS // (tasks * max(map(len, pieces))), 1)
+    return [pieces[i] for i in spread(len(pieces), most)]
 
 
 def _check_task(number: int, episodes: Trajectories, inputs: int, actions: int) -> None:

@@ -105,6 +105,18 @@ def select_as_the_authors(
     return [Pick(i, best_length[i]) for i in picked], float(loss)
 
 
+def savings(picks: list[Pick], candidates: Candidates, evidence: Evidence) -> Ints:
+    """The decisions that each pick saves on all episodes, given those before it."""
+    if not picks:
+        return np.zeros(0, int)
+    rows, lengths = np.array(picks).T
+    pool = _Pool(
+        levin.streaks(candidates.matches[rows]), np.arange(len(rows)), lengths, evidence.lengths
+    )
+    left = [pool.decisions(list(range(i)))[i].sum() for i in range(len(picks))]
+    return -np.diff([evidence.lengths.sum(), *left])
+
+
 def _best_lengths(streaks: Ints, lengths: Ints, actions: int) -> Ints:
     """For each pattern, the length that does best alone, and the longest of equals."""
     tried = np.arange(max(lengths.max() - 1, 2), 1, -1)

@@ -28,6 +28,11 @@ class Source(NamedTuple):
     steps: int  # primitive, over all attempts
 
 
+def evaluations(budget: int) -> np.ndarray:
+    """The steps at which a run on a source task is evaluated."""
+    return np.linspace(0, budget, EVALUATIONS + 1)[1:].round()
+
+
 def solve(
     keys: Sequence[jax.Array],
     tables: Sequence[Table],
@@ -40,15 +45,12 @@ def solve(
     An attempt stops at `budget`, or once its greedy return has levelled off for `patience` of its
     30 evaluations. It gives the policy of its best evaluation.
     """
-    marks = np.linspace(0, budget, EVALUATIONS + 1)[1:].round()
+    marks = evaluations(budget)
     sources = [Source(None, None, 0, 0)] * len(tables)
     for attempt in range(ATTEMPTS):
         unsolved = [i for i, source in enumerate(sources) if source.policy is None]
-        batch = (
-            [jax.random.fold_in(keys[i], attempt) for i in unsolved],
-            [tables[i] for i in unsolved],
-        )
-        results = train_each(ppo.train, *batch, learner, marks, patience)
+        runs = [(jax.random.fold_in(keys[i], attempt), tables[i]) for i in unsolved]
+        results = train_each(lambda *run: ppo.train(*run, learner, marks, patience), runs)
         for i, result in zip(unsolved, results, strict=True):
             policy = from_flax(result.best_params)
             episode = follow_scores(tables[i], policy.scores_of(tables[i].obs))

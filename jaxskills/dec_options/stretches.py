@@ -13,7 +13,7 @@ from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from jaxskills.dec_options.evidence import Evidence
+from jaxskills.dec_options.evidence import Evidence, spread
 from jaxskills.dec_options.network import Network
 
 STARTS = 128  # the most stretches of one length that are tried for a policy
@@ -30,9 +30,9 @@ def blinkers(evidence: Evidence, task: int, longest: int) -> Blinkers:
     """The distinct ones that the stretches of a task's episodes give."""
     obs, steps = (x[evidence.task == task] for x in (evidence.obs, evidence.lengths))
     found = [np.full((1, obs.shape[-1]), np.inf, np.float32)]  # infinity marks an input as read
-    for length in _spread(np.arange(2, min(longest, steps.max()) + 1), LENGTHS):
+    for length in 2 + spread(min(longest, steps.max()) - 1, LENGTHS):
         starts = np.argwhere(np.arange(obs.shape[1]) + length <= steps[:, None])
-        stretch = sliding_window_view(obs, length, axis=1)[*_spread(starts, STARTS).T]
+        stretch = sliding_window_view(obs, length, axis=1)[*starts[spread(len(starts), STARTS)].T]
         found.append(np.where(np.ptp(stretch, axis=-1) > 0, np.inf, stretch[..., 0]))
     rows = np.unique(np.concatenate(found), axis=0)
     return Blinkers(np.isinf(rows), np.where(np.isinf(rows), 0, rows))
@@ -51,7 +51,3 @@ def _greedy_actions(
     network: Network, read: jax.Array, fixed: jax.Array, obs: jax.Array
 ) -> jax.Array:
     return lax.map(lambda x: network(jnp.where(x[0], obs, x[1])).argmax(axis=-1), (read, fixed))
-
-
-def _spread(rows: NDArray[np.integer], most: int) -> NDArray[np.integer]:
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int)]

@@ -10,6 +10,8 @@ from jaxskills.hyperparameters import Fracos
 
 # Up to this many fractures, a matrix of all distances is the quickest way to cluster.
 _MATRIX_LIMIT = 4000
+# HDBSCAN's time is quadratic, so it sees a sample of this many fractures at the most.
+MAX_CLUSTERED = 8000
 
 
 class Clustering(NamedTuple):
@@ -20,13 +22,36 @@ class Clustering(NamedTuple):
 
 def encode(
     obs: NDArray[np.floating], chain: NDArray[np.integer], action_weight: float
-) -> NDArray[np.float64]:
+) -> NDArray[np.float32]:
     """Fractures as points: the features, then a one-hot code for each place in the chain."""
     codes = [action_weight * (place[:, None] == np.unique(place)) for place in chain.T]
-    return np.concatenate([obs, *codes], axis=1, dtype=np.float64)
+    return np.concatenate([obs, *codes], axis=1, dtype=np.float32)
 
 
-def cluster(points: NDArray[np.float64], min_cluster_size: int) -> Clustering:
+def sample(count: int, most: int) -> NDArray[np.integer]:
+    """Up to `most` of `count` positions, rising. The draw is always the same."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])
+
+
+def nearest(points: NDArray[np.floating], others: NDArray[np.floating]) -> NDArray[np.integer]:
+    """For each point, the position of the nearest of `others`."""
+    from sklearn.metrics import pairwise_distances_argmin
+
+    return pairwise_distances_argmin(points, others)
+
+
+def cluster(points: NDArray[np.floating], min_cluster_size: int) -> Clustering:
+    """HDBSCAN on the points or on a sample, whose nearest member then labels each of the rest."""
+    if len(points) <= MAX_CLUSTERED:
+        return _cluster_all(points, min_cluster_size)
+    rows = sample(len(points), MAX_CLUSTERED)
+    label, fitted, model = _cluster_all(points[rows], min_cluster_size)
+    rest = label[nearest(points, points[rows])]
+    rest[rows] = label
+    return Clustering(rest, rows[fitted], model)
+
+
+def _cluster_all(points: NDArray[np.floating], min_cluster_size: int) -> Clustering:
     """HDBSCAN with the paper's `min_samples` of 1. Equal points always share a label."""
     from hdbscan import HDBSCAN  # which takes a second to import
 
@@ -62,18 +87,22 @@ def usefulness(
     episode: NDArray[np.integer],
     decisions: NDArray[np.integer],
     settings: Fracos,
+    task: NDArray[np.integer] | None = None,
 ) -> NDArray[np.float64]:
     """Each cluster's expected usefulness (equation 3), [clusters].
 
     Args:
         label: [fractures] the cluster of each successful fracture, or -1.
         episode: [fractures] the episode that each came from.
-        decisions: [tasks] the length of every task's episode, successful or not.
+        decisions: [episodes] the length of every episode, successful or not.
+        task: [episodes] from 0. By default each is its own.
     """
     clusters = int(label.max()) + 1
     member = label >= 0
     (used, by), counts = np.unique([label[member], episode[member]], axis=1, return_counts=True)
-    appearance = (np.bincount(used, minlength=clusters) + 1) / (len(decisions) + 2)
+    task = np.arange(len(decisions)) if task is None else task
+    appears = np.unique([used, task[by]], axis=1)[0]
+    appearance = (np.bincount(appears, minlength=clusters) + 1) / (task.max() + 3)
     frequency = np.bincount(used, counts, clusters) / len(label)
     nats = np.bincount(used, entr(counts / decisions[by]), clusters)
     entropy = nats / np.log(clusters) if clusters > 1 else 0 * nats

@@ -7,7 +7,10 @@ from flax import struct
 from numpy.typing import NDArray
 
 from jaxskills.agents.trajectories import Trajectories
+from jaxskills.fracos.clusters import sample
 from jaxskills.options import register
+
+_MOST_WEIGHED = 50_000  # fractures that relevance is measured on
 
 
 class Fractures(NamedTuple):
@@ -54,10 +57,11 @@ def by_relevance(fractures: Fractures) -> Embedding:
     The weight is the share of the feature's variance that the chain explains, less what chance
     would explain (an adjusted correlation ratio). The features' variances then add up to 1.
     """
-    obs = fractures.obs.astype(np.float64)
+    rows = sample(len(fractures.obs), _MOST_WEIGHED)
+    obs, chain = fractures.obs[rows].astype(np.float64), fractures.chain[rows]
     varies = np.ptp(obs, axis=0) > 0
     centre, spread = obs.mean(axis=0), np.where(varies, obs.std(axis=0), 1)
-    _, group, sizes = np.unique(fractures.chain, axis=0, return_inverse=True, return_counts=True)
+    _, group, sizes = np.unique(chain, axis=0, return_inverse=True, return_counts=True)
     sums = np.zeros((len(sizes), obs.shape[1]))
     np.add.at(sums, group, (obs - centre) / spread)
     explained = (sums**2 / sizes[:, None]).sum(axis=0) / len(obs)

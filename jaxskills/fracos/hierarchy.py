@@ -1,9 +1,11 @@
 """Fracture cluster options as an option set: their recursive policy and termination rule."""
 
-from typing import Self
+from operator import itemgetter
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 
@@ -47,6 +49,25 @@ class Hierarchy(OptionSet):
     @property
     def levels(self) -> jax.Array:
         return jnp.int32((jnp.arange(self.depth)[:, None] + 1) * (self.fractures > 0)).ravel()
+
+    def describe(self) -> list[dict[str, Any]]:
+        rule, rows = jax.device_get(self.initiation), []
+        for level, option in np.ndindex(self.fractures.shape):
+            chains = jax.tree.map(itemgetter(level), rule).chains_of(option)
+            called = np.unique(chains[chains >= self.num_actions]) - self.num_actions
+            names = [
+                f"#{x - self.num_actions}" if x >= self.num_actions else str(x)
+                for x in chains[:1].ravel()
+            ]
+            rows.append(
+                {
+                    "length": float(self.mean_length[level, option]),
+                    "score": float(self.usefulness[level, option]),
+                    "calls": called.tolist(),
+                    "note": f"{self.fractures[level, option]:,} fractures, such as {' '.join(names)}",
+                }
+            )
+        return rows
 
     def up_to(self, depth: int) -> Self:
         """The same set with every level above `depth` emptied, which keeps its shape."""

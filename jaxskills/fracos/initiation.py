@@ -49,6 +49,10 @@ class Nearest(struct.PyTreeNode):
         points, chain, option = np.split(_pad(kept, 2048), [obs.shape[1], -1], axis=1)
         return cls(points.astype(np.float32), chain, option[:, 0], np.int32(len(kept)), unit)
 
+    def chains_of(self, option: int) -> Ints:
+        """The chains of an option's fractures, from the most frequent."""
+        return self.chain[self.option == option]
+
     def chains(self, obs: jax.Array, available: jax.Array, options: int) -> jax.Array:
         """The chain that each option would run, or -1 where it cannot start, [options, length]."""
         point = jnp.round(obs / self.unit)
@@ -119,6 +123,10 @@ class Strength(struct.PyTreeNode):
             min_strength=np.float32(min_strength),
             size=np.int32(len(candidate)),
         )
+
+    def chains_of(self, option: int) -> Ints:
+        """The chains of an option's fractures, from the most frequent."""
+        return self.candidate[np.unique(self.group[0][self.option == option])]
 
     def membership(self, obs: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each candidate's option, or -1, and its strength, as `hdbscan.approximate_predict` has.

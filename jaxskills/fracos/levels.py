@@ -13,6 +13,8 @@ from jaxskills.fracos.hierarchy import Hierarchy
 from jaxskills.fracos.initiation import Nearest, Strength
 from jaxskills.hyperparameters import Fracos
 
+MAX_REMEMBERED = 8192  # fractures of a level that its options compare a state with
+
 
 class Level(NamedTuple):
     embedding: Embedding | None  # None until some level has had fractures
@@ -38,7 +40,8 @@ def find_level(
     found = fractures.cut(trajectories, successful, settings.chain_length)
     empty = _empty_level(trajectories, settings)._replace(embedding=embedding)
     if not successful.any():
-        needed = "ended its task" if success_return is None else f"returned {success_return:g}"
+        needed = "ended its task" if trajectories.success is None else "succeeded"
+        needed = needed if success_return is None else f"returned {success_return:g}"
         best = trajectories.returns.max()
         return empty._replace(why_empty=f"no trajectory {needed}; the best return was {best:.3g}")
     no_cluster = f"{len(found.obs)} fractures form no cluster of {settings.min_cluster_size}"
@@ -55,7 +58,8 @@ def find_level(
         return empty._replace(embedding=embedding, why_empty=no_cluster)
 
     decisions = np.bincount(trajectories.episode, minlength=len(successful))
-    score = clusters.usefulness(label, trajectories.episode[found.decision], decisions, settings)
+    episode = trajectories.episode[found.decision]
+    score = clusters.usefulness(label, episode, decisions, settings, trajectories.tasks)
     top = np.argsort(-score, kind="stable")[: settings.options_per_level]
     rank = np.full(len(score) + 1, -1)  # the last entry serves the label -1
     rank[top] = np.arange(len(top))
@@ -63,7 +67,8 @@ def find_level(
 
     initiation: Nearest | Strength
     if settings.initiation == "nearest":
-        initiation = Nearest.fit(obs, found.chain, option)
+        rows = clusters.sample(len(option), MAX_REMEMBERED * len(option) // (option >= 0).sum())
+        initiation = Nearest.fit(obs[rows], found.chain[rows], option[rows])
     else:
         full, end = (x[label[fitted]] for x in clusters.extents(model))
         seen = obs[fitted], found.chain[fitted], option[fitted]

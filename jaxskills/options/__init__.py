@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from jaxskills.options.checking import check_world
 from jaxskills.options.contract import Move, NumberedWorld, OptionSet
 from jaxskills.options.executor import Executor
+from jaxskills.options.joining import join
 from jaxskills.options.sequences import Primitives, macros, random_options
 from jaxskills.options.smdp import Outcome, SemiMDP, Situation, Transition, rollout, start_actors
 from jaxskills.options.storage import load, load_sources, register, save
 from jaxskills.options.table import Table
-from jaxskills.options.tabulation import tabulate, tabulate_tasks
+from jaxskills.options.tabulation import semi_mdp, tabulate, tabulate_tasks
 
 if TYPE_CHECKING:
     from jaxskills.options.wrapper import WithOptions
@@ -24,6 +26,8 @@ __all__ = [
     "Situation",
     "Table",
     "Transition",
+    "check_world",
+    "join",
     "load",
     "load_sources",
     "macros",
@@ -31,6 +35,7 @@ __all__ = [
     "register",
     "rollout",
     "save",
+    "semi_mdp",
     "start_actors",
     "tabulate",
     "tabulate_tasks",

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from jaxskills.options import observations
+
 View = Any  # a pytree of the set's own making
 Cursor = Any  # likewise
 
@@ -48,6 +50,20 @@ class OptionSet(struct.PyTreeNode):
         """Each option's height in a hierarchy, from 1, [options]. Padding has 0."""
         return jnp.ones(self.num_options, jnp.int32)
 
+    @property
+    def markov(self) -> jax.Array:
+        """Which options act on the state alone, and go on wherever they could start, [options]."""
+        return jnp.zeros(self.num_options, bool)
+
+    @property
+    def num_states(self) -> int | None:
+        """For a set that reads the state's number, how many states its world has."""
+        return None
+
+    def describe(self) -> list[dict[str, Any]]:
+        """For `inspect`, any of each option's `length`, `score`, `calls` and `note`."""
+        return [{}] * self.num_options
+
     def view(self, obs: Any, index: jax.Array) -> View:
         """All that the set needs to know of a state, computed once for all options.
 
@@ -69,19 +85,18 @@ class OptionSet(struct.PyTreeNode):
 
 
 class NumberedWorld(Protocol):
-    """What a gymnax environment adds to opt in to tables. Numbers ignore the state's clock."""
+    """What a gymnax environment adds to opt in to tables. Numbers ignore the state's clock.
 
-    deterministic: bool  # neither `reset_env` nor `step_env` uses its key
+    It may add `occupiable(params)`, [states], false for numbers that no episode can reach.
+    """
+
+    deterministic: bool  # neither `reset_env` nor `step_env` draws a random number
 
     def num_states(self, params: Any) -> int: ...
 
     def state_index(self, state: Any, params: Any) -> jax.Array: ...
 
     def state_at(self, index: jax.Array, params: Any) -> Any: ...
-
-    def occupiable(self, params: Any) -> jax.Array:
-        """[states], false for numbers that no episode can reach. They are not tabulated."""
-        ...
 
 
 def choice_mask(options: OptionSet, view: View) -> jax.Array:
@@ -98,15 +113,29 @@ def check_fits(options: OptionSet, env: Any, params: Any) -> None:
     """Refuse options that were made for other actions or observations than the world's."""
     if not hasattr(env.action_space(params), "n"):
         raise ValueError(f"options need discrete actions, and {env.name}'s are continuous")
-    if options.num_actions != env.num_actions:
+    obs = jax.eval_shape(
+        lambda: observations.encode(env.reset_env(jax.random.key(0), params)[0], env, params)
+    )
+    check_sizes(options, env.name, env.num_actions, obs.shape)
+    if options.num_states not in (None, states := count_states(env, params)):
         raise ValueError(
-            f"the options are for {options.num_actions} actions, but {env.name} has "
-            f"{env.num_actions}"
+            f"the options are for a world of {options.num_states} numbered states, but "
+            f"{env.name} has {states or 'none'}"
         )
-    if options.obs_shape is not None:
-        shape = jax.eval_shape(lambda: env.reset_env(jax.random.key(0), params))[0].shape
-        if options.obs_shape != shape:
-            raise ValueError(
-                f"the options are for observations of shape {options.obs_shape}, but "
-                f"{env.name}'s have shape {shape}"
-            )
+
+
+def check_sizes(options: OptionSet, name: str, actions: int, obs_shape: tuple[int, ...]) -> None:
+    if options.num_actions != actions:
+        raise ValueError(
+            f"the options are for {options.num_actions} actions, but {name} has {actions}"
+        )
+    if options.obs_shape not in (None, obs_shape):
+        raise ValueError(
+            f"the options are for observations of shape {options.obs_shape}, but "
+            f"{name}'s have shape {obs_shape}"
+        )
+
+
+def count_states(env: Any, params: Any) -> int | None:
+    """The states that a world numbers or, failing that, its observations if they are numbers."""
+    return env.num_states(params) if hasattr(env, "state_at") else observations.count(env, params)

@@ -14,6 +14,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxskills.hardware import select
+from jaxskills.options import observations
 from jaxskills.options.contract import (
     Cursor,
     OptionSet,
@@ -21,6 +22,7 @@ from jaxskills.options.contract import (
     check_fits,
     choice_levels,
     choice_mask,
+    count_states,
 )
 from jaxskills.options.smdp import Outcome, Situation, Transition
 
@@ -95,17 +97,20 @@ class Executor(struct.PyTreeNode):
     gamma: ArrayLike = 0.99
 
     def columns(self) -> tuple[jax.Array, jax.Array]:
-        if not hasattr(self.env, "num_states"):
+        states = count_states(self.env, self.params)
+        if states is None:
             raise ValueError(
                 f"a tabular learner needs numbered states, and {self.env.name} has none"
             )
 
         def mask(index: jax.Array) -> jax.Array:
+            if not hasattr(self.env, "state_at"):
+                return self._look(index, None)[1].mask
             state = self.env.state_at(index, self.params)
             obs = self.env.observe(jax.random.key(0), state, None, self.params)
             return self._look(obs, state)[1].mask
 
-        masks = jax.vmap(mask)(jnp.arange(self.env.num_states(self.params)))
+        masks = jax.vmap(mask)(jnp.arange(states))
         return jnp.broadcast_to(jnp.arange(masks.shape[1]), masks.shape), masks
 
     @property
@@ -114,10 +119,7 @@ class Executor(struct.PyTreeNode):
 
     def reset(self, key: jax.Array) -> Slot:
         check_fits(self.options, self.env, self.params)
-        obs, state = self.env.reset_env(key, self.params)
-        view, situation = self._look(obs, state)
-        idle = begin(self.options, view, jnp.int32(0), key)._replace(done=jnp.bool_(True))
-        return Slot(state, view, situation, idle)
+        return self._begin(key, *self.env.reset_env(key, self.params))
 
     def situation(self, slot: Slot) -> Situation:
         return slot.situation
@@ -127,22 +129,23 @@ class Executor(struct.PyTreeNode):
 
     def tick(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         step_key, reset_key = jax.random.split(key)
-        return self._restart(reset_key, *self._step(step_key, slot, choice))
+        return self.restart(reset_key, *self.step(step_key, slot, choice))
 
     def decide(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         run_key, reset_key = jax.random.split(key)
-        return self._restart(reset_key, *self.finish(run_key, slot, choice))
+        return self.restart(reset_key, *self.finish(run_key, slot, choice))
 
     def finish(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         """Like `decide`, but the slot stays in the last state of an episode that ends."""
 
         def step(carry: tuple[Slot, Transition]) -> tuple[Slot, Transition]:
-            return self._step(jax.random.fold_in(key, carry[1].outcome.length), carry[0], choice)
+            return self.step(jax.random.fold_in(key, carry[1].outcome.length), carry[0], choice)
 
-        first = self._step(jax.random.fold_in(key, 0), slot, choice)
+        first = self.step(jax.random.fold_in(key, 0), slot, choice)
         return lax.while_loop(lambda carry: ~carry[1].valid, step, first)
 
-    def _step(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
+    def step(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
+        """Like `tick`, but the slot stays in the last state of an episode that ends."""
         begin_key, step_key, act_key = jax.random.split(key, 3)
         run = select(slot.run.done, begin(self.options, slot.view, choice, begin_key), slot.run)
         obs, state, reward, terminated, _ = self.env.step_env(
@@ -155,11 +158,30 @@ class Executor(struct.PyTreeNode):
         transition = Transition(slot.situation, run.choice, run.outcome, after, truncated, run.done)
         return Slot(state, view, select(run.done, after, slot.situation), run), transition
 
-    def _restart(self, key: jax.Array, slot: Slot, last: Transition) -> tuple[Slot, Transition]:
-        return select(last.outcome.terminated | last.truncated, self.reset(key), slot), last
+    def restart(self, key: jax.Array, slot: Slot, last: Transition) -> tuple[Slot, Transition]:
+        """Begin a new episode if `last` ended one."""
+        # A world on the host cannot be reset just in case, so it resets itself.
+        hosted = hasattr(self.env, "next_episode")
+        first = (
+            self.env.next_episode(slot.state) if hosted else self.env.reset_env(key, self.params)
+        )
+        return select(
+            last.outcome.terminated | last.truncated, self._begin(key, *first), slot
+        ), last
+
+    def _begin(self, key: jax.Array, obs: Any, state: Any) -> Slot:
+        # A loop needs one type throughout, and many worlds reset with other types than they step.
+        stepped = jax.eval_shape(self.env.step_env, key, state, jnp.int32(0), self.params)[:2]
+        obs, state = jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), (obs, state), stepped)
+        view, situation = self._look(obs, state)
+        idle = begin(self.options, view, jnp.int32(0), key)._replace(done=jnp.bool_(True))
+        return Slot(state, view, situation, idle)
 
     def _look(self, obs: Any, state: Any) -> tuple[View, Situation]:
-        numbered = hasattr(self.env, "state_index")
-        index = jnp.int32(self.env.state_index(state, self.params) if numbered else -1)
+        if hasattr(self.env, "state_at"):
+            index = self.env.state_index(state, self.params)
+        else:
+            index = obs if observations.count(self.env, self.params) else -1
+        obs, index = observations.encode(obs, self.env, self.params), jnp.int32(index)
         view = self.options.view(obs, index)
         return view, Situation(obs, index, choice_mask(self.options, view))

@@ -60,6 +60,12 @@ class Macros(OptionSet):
         option, step = cursor
         return Move(self.actions[option, step], (option, step + 1), step >= self.lengths[option])
 
+    def describe(self) -> list[dict[str, Any]]:
+        each = zip(
+            np.asarray(self.actions).tolist(), np.asarray(self.lengths).tolist(), strict=True
+        )
+        return [{"length": n, "note": "actions " + " ".join(map(str, x[:n]))} for x, n in each]
+
 
 @register("random-options")
 class RandomOptions(Macros):
@@ -70,6 +76,10 @@ class RandomOptions(Macros):
     @property
     def levels(self) -> jax.Array:
         return self.model.levels
+
+    @property
+    def num_states(self) -> int | None:
+        return self.model.num_states
 
     def view(self, obs: Any, index: jax.Array) -> View:
         return self.model.available(self.model.view(obs, index))

@@ -36,6 +36,15 @@ class Outcome(NamedTuple):
         """The weight of the next state's value: 0 where the task ended, but not at a time-out."""
         return jnp.where(self.terminated, 0, self.discount)
 
+    def info(self) -> dict[str, Any]:
+        """What a wrapped environment's `step` adds to its reward and flags."""
+        return {
+            "length": self.length,
+            "discount": self.discount,
+            "discounted_reward": self.reward,
+            "cut_short": self.cut_short,
+        }
+
 
 class Transition(NamedTuple):
     """One decision. It never spans two episodes."""
@@ -81,8 +90,13 @@ class SemiMDP(Protocol):
         ...
 
 
+def plain(smdp: SemiMDP) -> SemiMDP:
+    """The semi-MDP without any exploration that is wrapped around it."""
+    return getattr(smdp, "plain", smdp)
+
+
 # From its randomness and a situation, a choice and any extras, such as its log-probability.
-Policy = Callable[[Any, Situation], tuple[jax.Array, Extras]]
+Policy = Callable[..., tuple[jax.Array, Extras]]
 
 
 class Actors(NamedTuple, Generic[Extras]):
@@ -104,11 +118,13 @@ def rollout(
     actors: Actors[Extras],
     ticks: int,
     noise: Any = None,
+    forgetting: Extras | None = None,
 ) -> tuple[Actors[Extras], Transition, Extras]:
     """Tick every actor `ticks` times.
 
     The policy's randomness is a key, or else its entry of `noise`, [ticks, actors, ...]. Drawing
-    all noise at once is much quicker than drawing it tick by tick.
+    all noise at once is much quicker than drawing it tick by tick. With `forgetting`, the policy
+    also gets its own last extras, or `forgetting` at the start of an episode.
 
     Returns:
         The actors to go on from, then transitions and extras, both [ticks, actors]. A decision
@@ -116,10 +132,13 @@ def rollout(
     """
 
     def tick(actor: Actors[Extras], chance: tuple[jax.Array, Any]) -> tuple[Actors[Extras], Any]:
-        choice, extras = policy(chance[1], smdp.situation(actor.slots))
+        memory = () if forgetting is None else (actor.extras,)
+        choice, extras = policy(chance[1], smdp.situation(actor.slots), *memory)
         extras = select(smdp.choosing(actor.slots), extras, actor.extras)
         slot, transition = smdp.tick(chance[0], actor.slots, choice)
-        return Actors(slot, extras), (transition, extras)
+        ended = transition.outcome.terminated | transition.truncated
+        kept = extras if forgetting is None else select(ended, forgetting, extras)
+        return Actors(slot, kept), (transition, extras)
 
     keys = jax.random.split(key, (2, ticks, len(jax.tree.leaves(actors.slots)[0])))
     chance = keys[0], keys[1] if noise is None else noise

@@ -64,11 +64,7 @@ def save(
     import orbax.checkpoint as ocp
 
     path = Path(path).resolve()
-    if path.exists() and (path.is_file() or any(path.iterdir())):
-        if not (path / _MANIFEST).exists() or not (path / "arrays").exists():
-            raise FileExistsError(f"{path} exists and is not a saved option set")
-        if not overwrite:
-            raise FileExistsError(f"{path} holds an option set; pass overwrite=True to replace it")
+    check_target(path, overwrite)
     # Orbax refuses a checkpoint without arrays, so the format is one.
     arrays = {"format": np.array(FORMAT)}
     parts = {"options": _describe(options, arrays), "sources": _describe(sources, arrays)}
@@ -81,6 +77,18 @@ def save(
         shutil.rmtree(path / "arrays", ignore_errors=True)
         for name in ("arrays", _MANIFEST):
             (staging / name).rename(path / name)
+
+
+def check_target(path: Path, overwrite: bool, flag: str = "overwrite=True") -> None:
+    """Refuse a place that `save` could not or must not write to."""
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        if not (path / _MANIFEST).exists() or not (path / "arrays").exists():
+            raise FileExistsError(f"{path} exists and is not a saved option set")
+        if not overwrite:
+            raise FileExistsError(f"{path} holds an option set; pass {flag} to replace it")
+    above = next(x for x in (path.resolve(), *path.resolve().parents) if x.exists())
+    if not above.is_dir() or not os.access(above, os.W_OK):
+        raise PermissionError(f"cannot write to {path}: {above} is not a folder that allows it")
 
 
 def load(path: str | os.PathLike[str]) -> OptionSet:

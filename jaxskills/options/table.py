@@ -35,6 +35,7 @@ class Table(struct.PyTreeNode):
     path: jax.Array  # [states, columns, max_length] the primitive actions taken
     cut_at: jax.Array  # [states, columns] the steps taken when it was first cut short, or 0
     levels: jax.Array  # [choices] 0 for primitive actions
+    markov: jax.Array  # [choices] see `OptionSet.markov`
     start: jax.Array  # []
     max_steps: jax.Array  # []
     gamma: jax.Array  # []
@@ -67,7 +68,7 @@ class Table(struct.PyTreeNode):
         return self._decide(slot, choice, lax.cond)
 
     def _decide(self, slot: Slot, choice: jax.Array, branch: Any) -> tuple[Slot, Transition]:
-        whole = self._entry(slot.state, choice)
+        whole = self.entry(slot.state, choice)
         left = self.max_steps - slot.time
         truncated = whole[1].length >= left
         state, outcome = branch(
@@ -85,7 +86,7 @@ class Table(struct.PyTreeNode):
         ended = outcome.terminated | truncated
         return Slot(jnp.where(ended, self.start, state), reached.time * ~ended), transition
 
-    def _entry(self, state: jax.Array, column: jax.Array) -> tuple[jax.Array, Outcome]:
+    def entry(self, state: jax.Array, column: jax.Array) -> tuple[jax.Array, Outcome]:
         entry: tuple[jax.Array, Outcome]
         entry = jax.tree.map(lambda x: take(x, state, column), (self.next_state, self.outcome))
         return entry
@@ -97,7 +98,7 @@ class Table(struct.PyTreeNode):
 
         def step(carry: tuple[jax.Array, Outcome]) -> tuple[jax.Array, Outcome]:
             state, so_far = carry
-            state, one = self._entry(state, take(self.path, start, column, so_far.length))
+            state, one = self.entry(state, take(self.path, start, column, so_far.length))
             return state, extend(so_far, one.raw_reward, one.terminated, self.gamma)
 
         # `tick` runs this for every slot, also those with plenty of time left.

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,21 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxskills import hardware
-from jaxskills.options import executor
-from jaxskills.options.contract import OptionSet, View, check_fits, choice_levels, choice_mask
-from jaxskills.options.smdp import Outcome
+from jaxskills.options import checking, executor, observations
+from jaxskills.options.contract import (
+    OptionSet,
+    View,
+    check_fits,
+    choice_levels,
+    choice_mask,
+    count_states,
+)
+from jaxskills.options.sequences import Primitives
+from jaxskills.options.smdp import Outcome, SemiMDP
 from jaxskills.options.table import Table
 
+MAX_ENTRIES = 20_000_000  # states times choices, for one task
+_CHECKED: WeakSet[Any] = WeakSet()
 # States looked at together: on a CPU, few enough for their distances to stay in the cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 64, 8192
 
@@ -32,9 +43,29 @@ class _Survey(NamedTuple):
     max_steps: jax.Array  # []
 
 
-@partial(jax.jit, static_argnames="env")
+def semi_mdp(
+    env: Any, params: Any, options: OptionSet | None = None, gamma: float = 0.99
+) -> SemiMDP:
+    """A table, if the world opts in and the set is deterministic, and otherwise the executor."""
+    options = Primitives(env.num_actions) if options is None else options
+    check_fits(options, env, params)
+    if (
+        getattr(env, "deterministic", False)
+        and options.deterministic
+        and _entries(env, params, options) <= MAX_ENTRIES
+    ):
+        return tabulate(env, params, options, gamma)
+    return executor.Executor(env, params, options, gamma)
+
+
 def tabulate(env: Any, params: Any, options: OptionSet, gamma: ArrayLike = 0.99) -> Table:
-    """The table of one task, with a column for every choice."""
+    """The table of one task, with a column for every choice. Jittable."""
+    _check_once(env, params)
+    return _tabulate(env, params, options, gamma)
+
+
+@partial(jax.jit, static_argnames="env")
+def _tabulate(env: Any, params: Any, options: OptionSet, gamma: ArrayLike) -> Table:
     tasks = jax.tree.map(lambda x: jnp.asarray(x)[None], params)
     tables = _fill(_survey(env, tasks, options), options, gamma, width=None)
     table: Table = jax.tree.map(lambda x: x[0], tables)
@@ -49,6 +80,7 @@ def tabulate_tasks(
     The width is the most choices that any state has, so this cannot be jitted. Rounding it up to a
     multiple of `round_to` lets like sets share compiled programs, and changes no result.
     """
+    _check_once(env, tasks, batched=True)
     survey = _survey(env, tasks, options)
     most = int(np.asarray(survey.mask).sum(-1).max())
     width = min(-(-most // round_to) * round_to, survey.mask.shape[-1])
@@ -56,19 +88,35 @@ def tabulate_tasks(
     return tables
 
 
+def _check_once(env: Any, params: Any, batched: bool = False) -> None:
+    """Walk a user's world before its first table. Ours have their own tests."""
+    ours = type(env).__module__.startswith("envs_jax.")
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(params))
+    if not (ours or traced or env in _CHECKED):
+        with jax.ensure_compile_time_eval():
+            checking.check_world(env, jax.tree.map(lambda x: x[0], params) if batched else params)
+        _CHECKED.add(env)
+
+
+def _entries(env: Any, params: Any, options: OptionSet) -> int:
+    states = count_states(env, params) or 0
+    return states * (options.num_actions + options.num_options)
+
+
 @partial(jax.jit, static_argnames="env")
 def _survey(env: Any, tasks: Any, options: OptionSet) -> _Survey:
-    if not getattr(env, "deterministic", False):
-        raise ValueError(
-            f"{env.name} does not declare itself numbered and deterministic, so it has no table; "
-            "use the Executor"
-        )
     if not options.deterministic:
         raise ValueError(
             f"{type(options).__name__} is random, so it has no table; use the Executor"
         )
     first_task = jax.tree.map(lambda x: x[0], tasks)
     check_fits(options, env, first_task)
+    checking.check_declared(env, first_task)
+    if (entries := _entries(env, first_task, options)) > MAX_ENTRIES:
+        raise ValueError(
+            f"{env.name}'s states times the choices make {entries:,} entries, and a table is "
+            f"limited to {MAX_ENTRIES:,}; use the Executor"
+        )
     states = jnp.arange(env.num_states(first_task))
     key = jax.random.key(0)  # unused by a deterministic world
 
@@ -81,6 +129,7 @@ def _survey(env: Any, tasks: Any, options: OptionSet) -> _Survey:
 
         def row(index: jax.Array) -> tuple[Any, ...]:
             obs = env.observe(key, env.state_at(index, params), None, params)
+            obs = observations.encode(obs, env, params)
             return obs, *jax.vmap(partial(step, index))(jnp.arange(options.num_actions))
 
         start = jnp.int32(env.state_index(env.reset_env(key, params)[1], params))
@@ -91,7 +140,7 @@ def _survey(env: Any, tasks: Any, options: OptionSet) -> _Survey:
         return choices & (occupiable | (jnp.arange(len(choices)) < options.num_actions))
 
     obs, *dynamics = jax.vmap(primitives)(tasks)
-    occupiable = jax.vmap(env.occupiable)(tasks)
+    occupiable = jax.vmap(partial(checking.occupiable, env))(tasks)
     view = _views(options, obs, occupiable)
     return _Survey(obs, view, jax.vmap(jax.vmap(mask))(view, occupiable), *dynamics)
 
@@ -157,6 +206,7 @@ def _fill_one(survey: _Survey, options: OptionSet, gamma: jax.Array, width: int 
         path=path.T.reshape(*choices.shape, -1),
         cut_at=cut_at.reshape(choices.shape),
         levels=choice_levels(options),
+        markov=jnp.append(jnp.zeros(options.num_actions, bool), options.markov),
         start=survey.start,
         max_steps=survey.max_steps,
         gamma=gamma,

@@ -1,13 +1,16 @@
 """A gymnax environment whose actions include the options."""
 
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
 
 from jaxskills.options.contract import OptionSet, check_fits
 from jaxskills.options.executor import Executor, Slot
+from jaxskills.options.smdp import Transition
 
 
 @struct.dataclass
@@ -44,11 +47,19 @@ class WithOptions(environment.Environment[WrappedState, Any]):
     def num_actions(self) -> int:
         return self.options.num_actions + self.options.num_options
 
+    @partial(jax.jit, static_argnames="self")
     def step(
         self, key: jax.Array, state: WrappedState, action: Any, params: Any = None
     ) -> tuple[Any, ...]:
-        obs, state, *rest, info = super().step(key, state, action, params)
-        return obs, state, *rest, {**info, "mask": state.mask}
+        params = self.default_params if params is None else params
+        step_key, reset_key = jax.random.split(key)
+        executor = Executor(self.env, params, self.options, self.gamma)
+        slot, last = executor.restart(reset_key, *executor.finish(step_key, state.slot, action))
+        flags = {"terminated": last.outcome.terminated, "truncated": last.truncated}
+        info = (
+            _info(last) | flags | {"final_observation": last.after.obs, "mask": slot.situation.mask}
+        )
+        return *_observed(slot), last.outcome.raw_reward, *flags.values(), info
 
     def reset_env(self, key: jax.Array, params: Any) -> tuple[Any, WrappedState]:
         return _observed(Executor(self.env, params, self.options, self.gamma).reset(key))
@@ -57,15 +68,8 @@ class WithOptions(environment.Environment[WrappedState, Any]):
         self, key: jax.Array, state: WrappedState, action: Any, params: Any
     ) -> tuple[Any, ...]:
         executor = Executor(self.env, params, self.options, self.gamma)
-        slot, (_, _, outcome, after, _, _) = executor.finish(key, state.slot, action)
-        info = {
-            "final_mask": after.mask,
-            "length": outcome.length,
-            "discount": outcome.discount,
-            "discounted_reward": outcome.reward,
-            "cut_short": outcome.cut_short,
-        }
-        return *_observed(slot), outcome.raw_reward, outcome.terminated, info
+        slot, last = executor.finish(key, state.slot, action)
+        return *_observed(slot), last.outcome.raw_reward, last.outcome.terminated, _info(last)
 
     def get_obs(self, state: WrappedState, params: Any = None, key: Any = None) -> Any:
         return state.slot.situation.obs
@@ -80,10 +84,18 @@ class WithOptions(environment.Environment[WrappedState, Any]):
         return spaces.Discrete(self.num_actions)
 
     def observation_space(self, params: Any) -> Any:
-        return self.env.observation_space(params)
+        space = self.env.observation_space(params)
+        shape = jax.eval_shape(self.reset_env, jax.random.key(0), params)[0].shape
+        if isinstance(space, spaces.Box):
+            return space if tuple(space.shape) == shape else spaces.Box(-jnp.inf, jnp.inf, shape)
+        return spaces.Box(*((0, 1) if hasattr(space, "n") else (-jnp.inf, jnp.inf)), shape)
 
     def render(self, state: WrappedState, params: Any) -> Any:
         return self.env.render(state.env_state, params)
+
+
+def _info(last: Transition) -> dict[str, jax.Array]:
+    return last.outcome.info() | {"final_mask": last.after.mask}
 
 
 def _observed(slot: Slot) -> tuple[Any, WrappedState]:

@@ -6,28 +6,69 @@ import itertools
 import numpy as np
 
 from envs_jax import ComboParams, GridWorld, combogrid, make
-from jaxskills.studies.decomposition.study import Paper, Setting, paper_dqn, paper_ppo, paper_values
-from jaxskills.studies.planning import Grid, square_side
+from jaxskills.studies.decomposition.study import (
+    ENTROPIES,
+    RATES,
+    TAUS,
+    Paper,
+    Setting,
+    paper_dqn,
+    paper_ppo,
+    paper_values,
+)
+from jaxskills.studies.planning import POOL, Grid, square_side
 from jaxskills.studies.seeding import key_for
 
 SETTINGS = ("3x3", "4x4", "5x5", "6x6")
+WORLD, POOLED = "combo", True
 GRIDS: dict[str, Grid] = {
     "ppo": {"learning_rate": (0.0025, 0.005, 0.01, 0.02), "entropy": (0.05, 0.1)},
     "dqn": {"learning_rate": (0.001, 0.003), "epsilon": (0.05, 0.3)},
 }
 MAX_SIZE = 10  # whose target task has 64,000 states
+PAPER_GRIDS: dict[str, Grid] = {
+    "ppo": {
+        "learning_rate": (0.05, 0.01, 0.005, 0.001),
+        "clip": (0.05, 0.1, 0.15, 0.2, 0.25, 0.3),
+        "entropy": ENTROPIES,
+    },
+    "ppo/modulating-mask": {
+        "learning_rate": RATES[2:],
+        "clip": (0.1, 0.15, 0.2, 0.25),
+        "entropy": ENTROPIES,
+    },
+    "dqn": {"learning_rate": RATES[:-1], "tau": TAUS},
+    "dqn/option-critic": {"learning_rate": RATES[1:], "options": (2, 3, 4, 5, 6)},
+    "dqn/dceo": {
+        "learning_rate": RATES[1:-1],
+        "options": (3, 5, 10),
+        "probability": (0.2, 0.7, 0.9),
+    },
+}
 # Tables 7, 9, 11 and 13, then 8, 10, 12 and 14.
 _PAPER_PPO = {
-    3: [(0.15, 0.1, 0.01), (0.25, 0.05, 0.01), (0.15, 0.05, 0.005), (0.2, 0.05, 0.005)],
-    4: [(0.1, 0.0, 0.005), (0.3, 0.0, 0.005), (0.25, 0.05, 0.01), (0.25, 0.0, 0.005)],
-    5: [(0.25, 0.1, 0.005), (0.15, 0.0, 0.005), (0.2, 0.05, 0.005), (0.2, 0.05, 0.005)],
-    6: [(0.1, 0.05, 0.005), (0.2, 0.05, 0.005), (0.2, 0.0, 0.001), (0.15, 0.05, 0.005)],
-}
+    3: [
+        (0.15, 0.1, 0.01), (0.25, 0.05, 0.01), (0.3, 0.05, 0.001), (0.2, 0.1, 0.01),
+        (0.1, 0.1, 0.0005), (0.15, 0.05, 0.005), (0.15, 0.05, 0.005), (0.2, 0.05, 0.005),
+    ],
+    4: [
+        (0.1, 0.0, 0.005), (0.3, 0.0, 0.005), (0.05, 0.2, 0.001), (0.2, 0.1, 0.005),
+        (0.25, 0.15, 0.0001), (0.2, 0.05, 0.005), (0.25, 0.05, 0.01), (0.25, 0.0, 0.005),
+    ],
+    5: [
+        (0.25, 0.1, 0.005), (0.15, 0.0, 0.005), (0.1, 0.2, 0.001), (0.25, 0.05, 0.005),
+        (0.2, 0.05, 0.001), (0.2, 0.15, 0.005), (0.2, 0.05, 0.005), (0.2, 0.05, 0.005),
+    ],
+    6: [
+        (0.1, 0.05, 0.005), (0.2, 0.05, 0.005), (0.3, 0.05, 0.001), (0.05, 0.0, 0.005),
+        (0.15, 0.0, 0.005), (0.2, 0.05, 0.005), (0.2, 0.0, 0.001), (0.15, 0.05, 0.005),
+    ],
+}  # fmt: skip
 _PAPER_DQN = {
-    3: [(1.0, 0.001), (1.0, 0.001)],
-    4: [(0.7, 0.0005), (1.0, 0.0005)],
-    5: [(0.7, 0.001), (1.0, 0.001)],
-    6: [(0.7, 0.001), (0.7, 0.001)],
+    3: [(1.0, 0.001), (2, 0.001), (1.0, 0.001), (10, 0.2, 0.0005)],
+    4: [(0.7, 0.0005), (3, 0.0005), (1.0, 0.0005), (3, 0.2, 0.0005)],
+    5: [(0.7, 0.001), (4, 0.0001), (1.0, 0.001), (5, 0.7, 0.001)],
+    6: [(0.7, 0.001), (2, 0.005), (0.7, 0.001), (3, 0.9, 0.0001)],
 }
 _SOURCE_FIELDS = "actors", "ticks", "epochs", "learning_rate", "entropy", "clip"
 _PAPER_SOURCES = {
@@ -56,9 +97,9 @@ def setting(name: str) -> Setting:
             paper_ppo((6,), 200, **dict(zip(_SOURCE_FIELDS, values, strict=True))),
             paper_ppo((16,), 200),
             paper_dqn((32, 64)),
-            paper_values(*_PAPER_PPO[size], *_PAPER_DQN[size]),
+            paper_values(_PAPER_PPO[size], _PAPER_DQN[size]),
         )
-    return Setting(name, name, "all sizes", 200_000 * (size - 2), 120_000 * size, paper)
+    return Setting(name, name, POOL, 200_000 * (size - 2), 120_000 * size, paper)
 
 
 def source_tasks(source: str) -> list[ComboParams]:

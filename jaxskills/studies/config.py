@@ -1,21 +1,29 @@
 """What a study is asked to do. Free of JAX, so that `--help` and errors are quick."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from jaxskills.hyperparameters import (
+    DCEO,
     DQN,
     MAX_STEPS,
     PPO,
+    Baselines,
     DecOptions,
+    EzPPO,
     Fracos,
+    OptionCritic,
     QLearning,
     check_range,
 )
 
 DEPTHS = (1, 2, 3, 4)
+GRAPH_METHODS = ("eigenoptions", "betweenness")
+_UNINFORMED = ("ez-greedy", "random-macros", "repeat")  # by any source task
 MAX_SEEDS = MAX_TASKS = 10_000
 MAX_EPISODE = 100_000
 FIRST_TUNING_SEED = 1_000_000  # and studies stop below it
@@ -35,6 +43,7 @@ class Config:
 
     DEFAULT_METHODS: ClassVar[tuple[str, ...]]
     METHODS: ClassVar[tuple[str, ...]]
+    OWN_METHODS: ClassVar[tuple[str, ...]]  # what the name of a user's discovery becomes
     OVERRIDES: ClassVar[dict[str, Overrides]]
 
     seeds: Annotated[int, "How many seeds to run"] = 10
@@ -45,39 +54,66 @@ class Config:
     budget: Annotated[int | None, "Primitive steps for each unseen task"] = None
     source_budget: Annotated[int | None, "Primitive steps for each run on a source task"] = None
     gamma: Annotated[float, "The discount per primitive step"] = 0.99
+    source_from: Annotated[Path | None, "An earlier run, whose solved source tasks are reused"] = (
+        None
+    )
+    baselines: dict[str, Any] = field(default_factory=dict)
+    discovery: dict[str, Callable[..., Any]] = field(default_factory=dict)  # a user's, by name
 
     def __post_init__(self) -> None:
+        for name in ("methods", "settings", "source", "target"):
+            if isinstance(value := getattr(self, name, None), str | Path):
+                object.__setattr__(self, name, (value,))
         check_range(self, "seeds", 1, MAX_SEEDS)
         check_range(self, "first_seed", 0, FIRST_TUNING_SEED - self.seeds)
         for name in ("budget", "source_budget"):
             check_range(self, name, 1, MAX_STEPS)
         check_range(self, "gamma", 0, 1)
         check_name("recipe", self.recipe, ("default", "paper"))
+        taken = {"all", *map(family_of, self.METHODS)}
+        for name in self.discovery:
+            if not re.fullmatch(r"[a-z][a-z0-9_-]{0,40}", name):
+                raise ValueError(
+                    f"a method's name must be lower-case letters, digits, - and _, not {name!r}"
+                )
+            if taken & {name, f"random-{name}"} or name.startswith(("fracos", "random-")):
+                raise ValueError(f"the name {name!r} is too like one of the study's own methods")
         self.chosen_methods()
 
     def chosen_methods(self) -> tuple[str, ...]:
-        """The methods to run, in the study's order. `flat` stands for each learner's `flat`."""
-        asked = [name.lower() for name in self.methods or self.DEFAULT_METHODS]
-        names = {method: (method, family_of(method), "all") for method in self.METHODS}
-        for name in asked:
-            check_name("method", name, dict.fromkeys(x for row in names.values() for x in row))
-        return tuple(method for method in self.METHODS if set(names[method]) & set(asked))
+        """The methods to run, in the study's order. `flat` stands for each learner's `flat`.
+
+        A user's own methods, and their controls, all run unless some are named.
+        """
+        own = [pattern.format(name) for name in self.discovery for pattern in self.OWN_METHODS]
+        names = {x: {x, family_of(x), "all"} for x in (*self.METHODS, *own)}
+        asked = {name.lower() for name in self.methods or self.DEFAULT_METHODS}
+        for name in sorted(asked):
+            check_name("method", name, dict.fromkeys([*names, *map(family_of, names), "all"]))
+        chosen = [method for method in names if names[method] & asked]
+        return tuple(chosen if set(chosen) & set(own) else chosen + own)
+
+    def discovery_of(self, family: str) -> str:
+        """The user's function whose options a method has or imitates, or an empty name."""
+        return next((x for x in self.discovery if family in (x, f"random-{x}")), "")
 
 
 @dataclass(frozen=True)
 class NavigationConfig(Config):
     DEFAULT_METHODS = ("flat", *(f"fracos-{depth}" for depth in DEPTHS), "random-options")
-    METHODS = (*DEFAULT_METHODS, *(f"fracos-paper-{depth}" for depth in DEPTHS))
+    METHODS = (*DEFAULT_METHODS, *(f"fracos-paper-{depth}" for depth in DEPTHS), *_UNINFORMED)
+    OWN_METHODS = ("{}", "random-{}")
     OVERRIDES: ClassVar[dict[str, Overrides]] = {
         "learner": Overrides(QLearning, "", "learning unseen tasks, in place of tuned values"),
         "fracos": Overrides(Fracos, "", "discovery, in place of the recipe's values"),
         "source_learner": Overrides(QLearning, "source-", "learning source tasks, likewise"),
+        "baselines": Overrides(Baselines, "", "baselines"),
     }
 
     source_tasks: Annotated[int | None, "The tasks that options are discovered on"] = None
     test_tasks: Annotated[int | None, "The unseen tasks of each setting and seed"] = None
     success_return: Annotated[float | None, "The return of a successful trajectory"] = None
-    max_steps: Annotated[int, "An episode's time limit"] = 500
+    max_steps: Annotated[int | None, "An episode's time limit"] = None
     learner: dict[str, Any] = field(default_factory=dict)
     source_learner: dict[str, Any] = field(default_factory=dict)
     fracos: dict[str, Any] = field(default_factory=dict)
@@ -91,6 +127,17 @@ class NavigationConfig(Config):
 
 
 @dataclass(frozen=True)
+class RoomsConfig(NavigationConfig):
+    METHODS = (*NavigationConfig.METHODS, *GRAPH_METHODS)
+
+
+@dataclass(frozen=True)
+class MapsConfig(NavigationConfig):
+    source: Annotated[tuple[Path, ...] | None, "The maps that options are discovered on"] = None
+    target: Annotated[tuple[Path, ...] | None, "The new maps; each is a setting"] = None
+
+
+@dataclass(frozen=True)
 class DecompositionConfig(Config):
     DEFAULT_METHODS = (
         "ppo/flat",
@@ -101,18 +148,33 @@ class DecompositionConfig(Config):
         "dqn/flat",
         "dqn/dec-options",
     )
-    METHODS = (*DEFAULT_METHODS, "ppo/dec-options-paper", "dqn/dec-options-paper")
+    METHODS = (
+        *DEFAULT_METHODS,
+        "ppo/dec-options-paper",
+        *(f"ppo/{name}" for name in ("transfer-ppo", "pnn", "modulating-mask", *_UNINFORMED)),
+        *(f"dqn/{name}" for name in ("dec-options-paper", "option-critic", "dceo")),
+    )
+    OWN_METHODS = ("ppo/{}", "ppo/random-{}", "dqn/{}")
     OVERRIDES: ClassVar[dict[str, Overrides]] = {
         "ppo": Overrides(PPO, "ppo-", "PPO on the target task, in place of tuned values"),
         "dqn": Overrides(DQN, "dqn-", "DQN on the target task, likewise"),
         "dec_options": Overrides(DecOptions, "", "selection, in place of the recipe's values"),
         "source_learner": Overrides(PPO, "source-", "PPO on the source tasks, likewise"),
+        "baselines": Overrides(Baselines, "", "baselines"),
+        "ez_greedy": Overrides(EzPPO, "ez-", "ez-greedy"),
+        "option_critic": Overrides(OptionCritic, "option-critic-", "option-critic"),
+        "dceo": Overrides(DCEO, "dceo-", "DCEO"),
     }
 
+    source: Annotated[tuple[Path, ...] | None, "Your own maps, in place of the source tasks"] = None
+    target: Annotated[tuple[Path, ...] | None, "And in place of the settings"] = None
     ppo: dict[str, Any] = field(default_factory=dict)
     dqn: dict[str, Any] = field(default_factory=dict)
     source_learner: dict[str, Any] = field(default_factory=dict)
     dec_options: dict[str, Any] = field(default_factory=dict)
+    ez_greedy: dict[str, Any] = field(default_factory=dict)
+    option_critic: dict[str, Any] = field(default_factory=dict)
+    dceo: dict[str, Any] = field(default_factory=dict)
 
 
 class Listing(NamedTuple):
@@ -123,9 +185,10 @@ class Listing(NamedTuple):
 
 STUDIES = {
     "metagrid": Listing("navigation", NavigationConfig, "FraCOs on unseen MetaGrid maps"),
-    "rooms": Listing("navigation", NavigationConfig, "FraCOs on unseen goals in three fixed maps"),
+    "rooms": Listing("navigation", RoomsConfig, "FraCOs on unseen goals in three fixed maps"),
     "combogrid": Listing("decomposition", DecompositionConfig, "Dec-Options on ComboGrid"),
     "crossing": Listing("decomposition", DecompositionConfig, "Dec-Options on MiniGrid's rooms"),
+    "transfer": Listing("navigation", MapsConfig, "FraCOs on your own maps"),
 }
 
 

@@ -11,6 +11,8 @@ from jaxskills.studies.planning import square_side
 SETTINGS = ("14x14", "21x21")
 SOURCE_TASKS = 100
 TEST_TASKS = 50
+MAX_STEPS = 500
+TUNED = "metagrid"
 SOURCE_SIZE = 14
 _ROLES: tuple[Role, ...] = ("source", "validation", "test")
 _BATCH = 256

@@ -1,5 +1,6 @@
 """The files that every study leaves, and what goes into them."""
 
+import dataclasses
 import json
 import platform
 from collections.abc import Sequence
@@ -9,10 +10,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from rich.progress import Progress
 
 import jaxskills
-from jaxskills import hardware, plots, results, statistics
-from jaxskills.options import Table
+from jaxskills import hardware, options, plots, results, statistics
+from jaxskills.options import OptionSet, Table
 from jaxskills.studies.config import baseline_of
 from jaxskills.timing import Stopwatch
 
@@ -23,6 +25,7 @@ _PACKAGES = (
     "optax",
     "gymnax",
     "hdbscan",
+    "networkx",
     "numpy",
     "orbax-checkpoint",
     "scipy",
@@ -47,16 +50,65 @@ def write(
             setting: {m: statistics.summarise(x, rows.get(baseline_of(m))) for m, x in rows.items()}
             for setting, rows in curves.items()
         }
+        overall = {
+            m: statistics.overall([(rows[m], rows[baseline_of(m)]) for rows in curves.values()])
+            for m in next(iter(curves.values()))
+            if baseline_of(m) in next(iter(curves.values()))
+        }
     summary = {
         "statistics": table,
+        "overall": overall,
         "versions": {"python": platform.python_version(), "jaxskills": jaxskills.__version__}
         | {name: metadata.version(name) for name in _PACKAGES},
         "device": {"kind": jax.devices()[0].device_kind, "cpu_cores": hardware.cores()},
         "seconds": {"total": clock.elapsed(), "phases": clock.seconds},
         **details,
     }
-    (folder / "summary.json").write_text(json.dumps(summary, indent=1), encoding="utf-8")
+    (folder / "summary.json").write_text(
+        json.dumps(summary, indent=1, default=str), encoding="utf-8"
+    )
     return summary
+
+
+def describe(plan: Any, **settled: Any) -> dict[str, Any]:
+    """The config as given, and every value that it was settled to."""
+    config = {
+        field.name: getattr(plan.config, field.name) for field in dataclasses.fields(plan.config)
+    }
+    return (
+        config
+        | settled
+        | {
+            "methods": plan.methods,
+            "discovery": {
+                name: getattr(x, "__qualname__", type(x).__name__)
+                for name, x in plan.config.discovery.items()
+            },
+            "baselines": vars(plan.baselines),
+            "maps": getattr(plan.study, "digest", None),
+            "settings": {
+                name: target._asdict()
+                | {"learners": {m: vars(x) for m, x in target.learners.items()}}
+                for name, target in plan.targets.items()
+            },
+        }
+    )
+
+
+def save(
+    folder: Path,
+    source: str,
+    family: str,
+    seed: int,
+    found: OptionSet,
+    sources: Any,
+    bars: Progress,
+) -> None:
+    """Keep a set in the run's folder, unless its class is a user's and is not registered."""
+    try:
+        options.save(folder / "options" / source / family / f"seed-{seed}", found, sources)
+    except TypeError as error:
+        bars.console.out(f"{source}, seed {seed}: {family} is not saved: {error}", highlight=False)
 
 
 def option_usage(tables: Table, visits: Any, **where: Any) -> dict[str, Any]:

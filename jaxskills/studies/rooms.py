@@ -17,6 +17,8 @@ _MAPS = {
 SETTINGS = tuple(_MAPS)
 SOURCE_TASKS = 50
 TEST_TASKS = 10
+MAX_STEPS = 500
+TUNED = "rooms"
 
 
 def setting(name: str) -> Setting:

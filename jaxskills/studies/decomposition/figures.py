@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from envs_jax import GridWorld, rendering
+from jaxskills import pictures
 from jaxskills.agents.training import PERIODS
 from jaxskills.agents.trajectories import Trajectories
 from jaxskills.options import Table
@@ -22,13 +23,9 @@ def cell_visits(env: GridWorld, task: Any, table: Table, visits: NDArray[np.inte
     """The primitive steps that ended in each cell, [periods, rows, cols], from decisions made."""
     period, state, column = np.nonzero(visits)
     times, length = visits[period, state, column], np.asarray(table.outcome.length)[state, column]
-    paths, counts = (
-        np.asarray(table.path)[state, column],
-        np.zeros((len(visits), *task.walls.shape)),
-    )
-    for step in range(length.max(initial=0)):
-        state = np.asarray(table.next_state)[state, paths[:, step]]
-        np.add.at(counts, (period, *env.position_at(state, task).T), times * (step < length))
+    counts = np.zeros((len(visits), *task.walls.shape))
+    for step, reached in enumerate(pictures.walk(table, state, column).T[1:]):
+        np.add.at(counts, (period, *env.position_at(reached, task).T), times * (step < length))
     return counts
 
 

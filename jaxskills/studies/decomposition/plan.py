@@ -1,18 +1,35 @@
 """A config with every value settled and checked, before anything is compiled."""
 
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxskills.agents.training import check_budget
 from jaxskills.dec_options.sources import PATIENCE, SOURCE_LEARNER
-from jaxskills.hyperparameters import DQN, PAPER_DEC_OPTIONS, PPO, DecOptions
+from jaxskills.hyperparameters import (
+    DCEO,
+    DQN,
+    PAPER_DEC_OPTIONS,
+    PPO,
+    Baselines,
+    DecOptions,
+    EzPPO,
+    OptionCritic,
+)
+from jaxskills.studies import earlier
 from jaxskills.studies.config import DecompositionConfig, family_of, learner_of
+from jaxskills.studies.decomposition.maps import Maps
 from jaxskills.studies.decomposition.study import Paper, Study
-from jaxskills.studies.planning import changed, read_tuned, study_module
+from jaxskills.studies.planning import Tuned, changed, study_module
 
 LEARNERS: dict[str, PPO | DQN] = {"ppo": PPO(epochs=10), "dqn": DQN()}
-_PAPER_FIELDS = {"ppo": ("clip", "entropy", "learning_rate"), "dqn": ("tau", "learning_rate")}
+# Methods with more settings than their learner's: the class, and the config's field for them.
+_EXTENDED = {
+    "ez-greedy": (EzPPO, "ez_greedy"),
+    "option-critic": (OptionCritic, "option_critic"),
+    "dceo": (DCEO, "dceo"),
+}
+# A mask can only drop random weights, so it needs more of them.
+_MASK_LAYERS = {"default": (64,), "paper": (200,) * 4}
 
 
 class Source(NamedTuple):
@@ -35,57 +52,89 @@ class Target(NamedTuple):
 class Plan(NamedTuple):
     name: str
     config: DecompositionConfig
+    study: Study
     seeds: range
     methods: tuple[str, ...]
+    untuned: tuple[str, ...]  # those that must be tuned before the run
     sources: dict[str, Source]
     targets: dict[str, Target]
     selection: DecOptions
-
-    @property
-    def study(self) -> Study:
-        return study_module(self.name)
+    baselines: Baselines
+    earlier: earlier.Earlier
 
     @property
     def families(self) -> list[str]:
-        """The kinds of option set that the methods need: their names without the learner."""
-        return list(dict.fromkeys(family_of(method) for method in self.methods))
+        """The methods' names without their learner."""
+        return list(dict.fromkeys(map(family_of, self.methods)))
 
 
-def make_plan(name: str, config: DecompositionConfig, tuned: Path | None = None) -> Plan:
-    """Settle `config` for the named study. `tuned` replaces the learner settings that ship."""
+def make_plan(name: str, config: DecompositionConfig, *files: Path | None) -> Plan:
+    """Settle `config` for the named study. Tuned values in `files` outrank those that ship."""
     study: Study = study_module(name)
+    study = Maps(study, config) if config.source or config.target else study
     methods, is_paper = config.chosen_methods(), config.recipe == "paper"
     selection = changed(PAPER_DEC_OPTIONS if is_paper else DecOptions(), config.dec_options)
+    tuned = Tuned(name, None if is_paper else name, files)
     sources, targets = {}, {}
     for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
         if not is_paper:
-            source = Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma)
-            pick = partial(_tuned, setting.tuned_as, methods)
-            budget, learners = setting.budget, read_tuned(name, tuned, pick)
+            source, budget = (
+                Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma),
+                setting.budget,
+            )
         elif paper := setting.paper:
-            source = Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0)
-            budget, learners = paper.budget, {x: _from_paper(paper, x) for x in methods}
+            source, budget = (
+                Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0),
+                paper.budget,
+            )
         else:
             raise ValueError(f"the paper has no setting {setting.name}")
         source = sources[setting.source] = source._replace(
             learner=changed(source.learner, config.source_learner),
             budget=config.source_budget or source.budget,
         )
-        learners = {x: changed(base, getattr(config, learner_of(x))) for x, base in learners.items()}
+        learners = {}
+        for method in methods:
+            base = _base(method, setting.paper if is_paper else None)
+            learners[method] = changed(
+                tuned.learner((setting.name, setting.tuned_as), method, base),
+                flags_for(config, method),
+            )
         target = targets[setting.name] = Target(setting.source, config.budget or budget, learners)
         selection.check_units(sum(source.learner.policy_layers))
         check_budget(source.budget, source.learner)
         for learner in learners.values():
             check_budget(target.budget, learner)
+    for kind, field in _EXTENDED.values():
+        changed(kind(), getattr(config, field))
     seeds = range(config.first_seed, config.first_seed + config.seeds)
-    return Plan(name, config, seeds, methods, sources, targets, selection)
+    rest = (
+        selection,
+        changed(Baselines(), config.baselines),
+        earlier.load(name, config, study, sources),
+    )
+    return Plan(
+        name, config, study, seeds, methods, tuned.missing(methods), sources, targets, *rest
+    )
 
 
-def _tuned(setting: str, methods: tuple[str, ...], best: Any) -> dict[str, PPO | DQN]:
-    return {x: changed(LEARNERS[learner_of(x)], best["settings"][setting]["methods"][x]["learner"]) for x in methods}
+def flags_for(config: DecompositionConfig, method: str) -> dict[str, object]:
+    """The learner settings that the config fixes for a method."""
+    own = getattr(config, _EXTENDED[family_of(method)][1]) if family_of(method) in _EXTENDED else {}
+    return getattr(config, learner_of(method)) | own
 
 
-def _from_paper(paper: Paper, method: str) -> PPO | DQN:
-    learner = learner_of(method)
-    values = paper.tuned.get(method, paper.tuned[learner])
-    return changed(getattr(paper, learner), dict(zip(_PAPER_FIELDS[learner], values, strict=True)))
+def _base(method: str, paper: Paper | None) -> PPO | DQN:
+    """A method's learner before any tuning of ours."""
+    learner, family = learner_of(method), family_of(method)
+    base = getattr(paper, learner) if paper else LEARNERS[learner]
+    if family in _EXTENDED:
+        base = _EXTENDED[family][0](**vars(base))
+    if family == "modulating-mask":
+        layers = _MASK_LAYERS["paper" if paper else "default"]
+        base = changed(base, {"policy_layers": layers, "critic_layers": layers})
+    return (
+        changed(base, paper.tuned.get(method, paper.tuned[f"{learner}/dec-options"]))
+        if paper
+        else base
+    )

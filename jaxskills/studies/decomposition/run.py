@@ -1,6 +1,5 @@
 """Running a Dec-Options study to its folder."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ import jax
 import numpy as np
 from rich.progress import Progress
 
-from jaxskills import console, options, plots, statistics
+from jaxskills import console, plots, statistics
 from jaxskills.agents.trajectories import follow_scores
-from jaxskills.dec_options import SubPolicies, from_flax
+from jaxskills.dec_options import from_flax
 from jaxskills.statistics import Curves
 from jaxskills.studies import report
+from jaxskills.studies.config import family_of
 from jaxskills.studies.decomposition import figures, transfer
 from jaxskills.studies.decomposition.plan import Plan
 from jaxskills.studies.seeding import key_for, over_seeds, rotated
@@ -26,6 +26,7 @@ class _Seed(NamedTuple):
     steps: list[int]
     sources: list[dict[str, Any]]
     usage: list[dict[str, Any]]
+    diverged: list[dict[str, Any]]
 
 
 def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
@@ -36,12 +37,20 @@ def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
     sources = [row for seed in seeds for row in seed.sources]
     details = {
         "study": plan.name,
-        "config": _describe(plan),
+        "config": report.describe(
+            plan,
+            dec_options=vars(plan.selection),
+            sources={
+                k: x._asdict() | {"learner": vars(x.learner)} for k, x in plan.sources.items()
+            },
+        ),
         "steps": {
             "discovery": sum(sum(row["steps"]) for row in sources),
+            "carrying": sum(x["steps"] for row in sources for x in row["carried"].values()),
             "learning": sum(sum(seed.steps) for seed in seeds),
         },
         "sources": sources,
+        "diverged": [row for seed in seeds for row in seed.diverged],
         "option_usage": [row for seed in seeds for row in seed.usage],
     }
     with clock("figures"):
@@ -62,82 +71,108 @@ def _worker(
     learning = bars.add_task(
         "Learning new tasks", total=len(plan.targets) * len(plan.methods) * count
     )
-    shown = next((method for method in plan.methods if "dec-options" in method), plan.methods[0])
+    drawable = [
+        x for x in plan.methods if family_of(x) not in (*transfer.CARRIERS, "option-critic")
+    ]
+    shown = sorted(drawable, key=lambda method: "dec-options" not in method)[:1]
 
     def work(seeds: Sequence[int]) -> list[_Seed]:
-        done = [_Seed({}, {}, [], [], []) for _ in seeds]
+        done = [_Seed({}, {}, [], [], [], []) for _ in seeds]
         for source in rotated(plan.sources, seeds[0]):
             found = transfer.discover(plan, source, seeds, clock)
+            bars.advance(discovering, len(seeds))
+            for setting in (name for name, x in plan.targets.items() if x.source == source):
+                task = plan.study.test_task(setting)
+                for family in rotated(plan.families, seeds[0]):
+                    with clock("tables"):
+                        tables = [
+                            transfer.table_for(plan, family, *x, task)
+                            for x in zip(seeds, found, strict=True)
+                        ]
+                        tables = jax.device_get(tables)
+                    for method in (x for x in plan.methods if family_of(x) == family):
+                        learner = plan.targets[setting].learners[method]
+                        each = zip(seeds, found, tables, strict=True)
+                        test(
+                            setting,
+                            method,
+                            [
+                                transfer.Trial(s, x, key_for(s, setting, "test"), t, learner)
+                                for s, x, t in each
+                            ],
+                            done,
+                        )
             for seed, discovery, record in zip(seeds, found, done, strict=True):
                 record.sources.append(keep(source, seed, discovery))
-            bars.advance(discovering, len(seeds))
-            for setting, target in plan.targets.items():
-                if target.source == source:
-                    for method in rotated(plan.methods, seeds[0]):
-                        test(setting, method, seeds, found, done)
         return done
 
     def keep(source: str, seed: int, found: transfer.Discovery) -> dict[str, Any]:
         policies, episodes, attempts, steps = ([x[i] for x in found.sources] for i in range(4))
         notes = [
-            f"source task {task} is left out: {attempts[task - 1]} attempts did not solve it"
+            f"source task {task} is left out: {attempts[task - 1] or 'earlier'} attempts did not solve it"
             for task, policy in enumerate(policies, start=1)
             if policy is None
         ]
-        lengths = {}
+        lengths, carried = {}, {}
         for family, chosen in found.options.items():
-            if family != "flat":
-                lengths[family] = np.extract(chosen.levels, getattr(chosen, "lengths", [])).tolist()
-                notes += [] if lengths[family] else [f"{family} has no options"]
-            if isinstance(chosen, SubPolicies):
+            real = np.flatnonzero(chosen.levels)
+            lengths[family] = [
+                row.get("length") for k, row in enumerate(chosen.describe()) if k in real
+            ]
+            notes += [] if len(real) else [f"{family} has no options"]
+            if len(real) and not family.startswith("random-"):
                 with clock("saving"):
-                    path = folder / "options" / source / family / f"seed-{seed}"
-                    options.save(path, chosen, {"policies": policies, "trajectories": episodes})
+                    report.save(
+                        folder,
+                        source,
+                        family,
+                        seed,
+                        chosen,
+                        {"policies": policies, "trajectories": episodes},
+                        bars,
+                    )
+        for (family, *_), (_, tries, solved, its_steps) in found.carried.items():
+            carried[family] = {"attempts": tries, "solved": solved, "steps": its_steps}
+            if not all(solved):
+                notes.append(
+                    f"{family} solved {sum(solved)} of {len(solved)} source tasks, and leaves out the rest"
+                )
         for note in notes:
             bars.console.out(f"{source}, seed {seed}: {note}", highlight=False)
         counts = {"attempts": attempts, "steps": steps, "option_lengths": lengths, "notes": notes}
-        return {"source": source, "seed": seed} | counts
+        return {"source": source, "seed": seed, "carried": carried} | counts
 
-    def test(
-        setting: str, method: str, seeds: Sequence[int], found: list[Any], done: list[_Seed]
-    ) -> None:
-        target, task = plan.targets[setting], plan.study.test_task(setting)
-        with clock("tables"):
-            sets = [discovery.options[method.split("/")[1]] for discovery in found]
-            tables = jax.device_get(
-                [options.tabulate(env, task, x, plan.config.gamma) for x in sets]
+    def test(setting: str, method: str, trials: list[transfer.Trial], done: list[_Seed]) -> None:
+        task, learned = (
+            plan.study.test_task(setting),
+            transfer.learn(plan, setting, method, trials, clock),
+        )
+        for (seed, _, _, table, _), (curves, result), record in zip(
+            trials, learned, done, strict=True
+        ):
+            visits, where = (
+                np.asarray(result.visits),
+                {"setting": setting, "method": method, "seed": seed},
             )
-        with clock("learning"):
-            keys = [key_for(seed, setting, "test") for seed in seeds]
-            learned = transfer.learn(keys, tables, target.learners[method], target.budget)
-        for seed, table, (curves, result), record in zip(seeds, tables, learned, done, strict=True):
-            visits = np.asarray(result.visits)
             record.curves[setting, method] = curves
             record.steps.append(int(result.steps))
+            if result.diverged:
+                record.diverged.append(where)
+                bars.console.out(
+                    f"{setting}, seed {seed}: {method} diverged, and stopped learning",
+                    highlight=False,
+                )
             with clock("figures"):
                 record.cells[setting, method] = figures.cell_visits(env, task, table, visits)
-                if (seed, method) == (plan.seeds[0], shown):
+                if seed == plan.seeds[0] and method in shown and not result.diverged:
                     episode = follow_scores(table, from_flax(result.params).scores_of(table.obs))
-                    title = f"{method}, {setting}, seed {seed}"
-                    figures.draw_episode(
-                        folder / f"episode-{setting}.png", env, task, table, episode, title
+                    path, title = (
+                        folder / f"episode-{setting}.png",
+                        f"{method}, {setting}, seed {seed}",
                     )
-            if not method.endswith("flat"):
-                where = {"setting": setting, "method": method, "seed": seed}
+                    figures.draw_episode(path, env, task, table, episode, title)
+            if table.levels.any():
                 record.usage.append(report.option_usage(table, visits.sum(axis=0), **where))
-        bars.advance(learning, len(seeds))
+        bars.advance(learning, len(trials))
 
     return work
-
-
-def _describe(plan: Plan) -> dict[str, Any]:
-    """The config as given, and every value that it was settled to."""
-    return dataclasses.asdict(plan.config) | {
-        "methods": plan.methods,
-        "dec_options": vars(plan.selection),
-        "sources": {k: x._asdict() | {"learner": vars(x.learner)} for k, x in plan.sources.items()},
-        "settings": {
-            name: target._asdict() | {"learners": {m: vars(x) for m, x in target.learners.items()}}
-            for name, target in plan.targets.items()
-        },
-    }

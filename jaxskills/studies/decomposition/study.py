@@ -1,10 +1,16 @@
 """What a study's module provides."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from envs_jax import GridWorld
 from jaxskills.hyperparameters import DQN, PPO
 from jaxskills.studies.planning import Grid
+
+# Values that the paper's grids draw on.
+RATES = (0.05, 0.01, 0.005, 0.001, 0.0005, 0.0001, 0.00005)
+ENTROPIES = (0.0, 0.05, 0.1, 0.15, 0.2)
+TAUS = (1.0, 0.7, 0.4, 0.1)
 
 
 class Paper(NamedTuple):
@@ -15,8 +21,7 @@ class Paper(NamedTuple):
     source_learner: PPO
     ppo: PPO
     dqn: DQN
-    # By method: (clip, entropy, learning rate) for PPO, and (tau, learning rate) for DQN.
-    tuned: dict[str, tuple[float, ...]]
+    tuned: dict[str, dict[str, float]]  # by method
 
 
 class Setting(NamedTuple):
@@ -31,6 +36,9 @@ class Setting(NamedTuple):
 class Study(Protocol):
     SETTINGS: tuple[str, ...]  # run by default
     GRIDS: dict[str, Grid]  # by learner, what every method is tuned on
+    PAPER_GRIDS: dict[str, Grid]  # by method, or else by learner
+    POOLED: bool  # its settings are tuned as one
+    WORLD: str  # as `from_text` names it
 
     def world(self) -> GridWorld:
         """One environment for all tasks, so that they share compiled programs."""
@@ -68,7 +76,27 @@ def paper_dqn(layers: tuple[int, ...]) -> DQN:
     return DQN(**sizes, capacity=120_000, output_gain=1.0, layers=layers)
 
 
-def paper_values(*rows: tuple[float, ...]) -> dict[str, tuple[float, ...]]:
-    """Name the rows of a setting's two tables. Methods that it lacks take Dec-Options' values."""
-    names = "ppo/flat", "ppo/neural-augmented", "ppo/dec-options-whole", "ppo", "dqn/flat", "dqn"
-    return dict(zip(names, rows, strict=True))
+def paper_values(
+    ppo: Sequence[tuple[float, ...]], dqn: Sequence[tuple[float, ...]]
+) -> dict[str, dict[str, float]]:
+    """Name the rows of a setting's two tables. Methods that they lack take Dec-Options' values."""
+    families = (
+        "flat",
+        "neural-augmented",
+        "transfer-ppo",
+        "pnn",
+        "modulating-mask",
+        "ez-greedy",
+        "dec-options-whole",
+        "dec-options",
+    )
+    columns = {f"ppo/{family}": ("clip", "entropy", "learning_rate") for family in families} | {
+        "dqn/flat": ("tau", "learning_rate"),
+        "dqn/option-critic": ("options", "learning_rate"),
+        "dqn/dec-options": ("tau", "learning_rate"),
+        "dqn/dceo": ("options", "probability", "learning_rate"),
+    }
+    return {
+        method: dict(zip(names, row, strict=True))
+        for (method, names), row in zip(columns.items(), (*ppo, *dqn), strict=True)
+    }

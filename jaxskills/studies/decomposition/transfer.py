@@ -8,48 +8,91 @@ import jax
 import numpy as np
 
 from jaxskills.agents import dqn, ppo, training
+from jaxskills.agents.trajectories import concatenate
+from jaxskills.baselines import controls, dceo, option_critic
+from jaxskills.baselines import transfer as carrying
+from jaxskills.baselines.ez_greedy import ez_greedy
 from jaxskills.dec_options import sources as source_policies
 from jaxskills.dec_options.discovery import decompose, whole_policies
-from jaxskills.hyperparameters import DQN, PAPER_DEC_OPTIONS, PPO
+from jaxskills.hyperparameters import DCEO, DQN, PAPER_DEC_OPTIONS, PPO, EzPPO, OptionCritic
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate
 from jaxskills.statistics import Curves
+from jaxskills.studies import custom
+from jaxskills.studies.config import family_of
 from jaxskills.studies.decomposition.plan import Plan
-from jaxskills.studies.planning import evaluation_steps
+from jaxskills.studies.planning import changed, evaluation_steps
 from jaxskills.studies.seeding import key_for
 from jaxskills.timing import Stopwatch
 
+CARRIERS: dict[str, type[carrying.Transferring]] = {
+    "transfer-ppo": carrying.FineTuned,
+    "pnn": carrying.Progressive,
+    "modulating-mask": carrying.ModulatingMask,
+}
+_FROM_POLICIES = (
+    "dec-options",
+    "dec-options-whole",
+    "dec-options-paper",
+    "neural-augmented",
+    "random-options",
+)
+_TRAINERS: dict[type, Any] = {DQN: dqn.train, OptionCritic: option_critic.train, DCEO: dceo.train}
 _FIRST_EVALUATION = 1000
 
 
 class Discovery(NamedTuple):
-    """One seed's source policies, and each family's options from them."""
+    """What one seed takes from its source tasks."""
 
     sources: list[source_policies.Source]
-    options: dict[str, OptionSet]
+    options: dict[str, OptionSet]  # by family, for those that have options from the policies
+    carried: dict[tuple[Any, ...], carrying.Carried]  # by family and layers, filled when needed
+    tables: list[Table]  # the source tasks, with primitive actions
 
 
 def discover(plan: Plan, source: str, seeds: Sequence[int], clock: Stopwatch) -> list[Discovery]:
     env, (learner, budget, patience, gamma) = plan.study.world(), plan.sources[source]
-    tasks = plan.study.source_tasks(source) if plan.families != ["flat"] else []
+    families = [x for x in plan.families if x in _FROM_POLICIES or plan.config.discovery_of(x)]
+    tasks = (
+        plan.study.source_tasks(source) if families or set(plan.families) & set(CARRIERS) else []
+    )
     with clock("tables"):
         tables = [tabulate(env, task, Primitives(env.num_actions), gamma) for task in tasks]
-    with clock("source learning"):
-        keys = [key_for(seed, source, str(task)) for seed in seeds for task in range(len(tasks))]
-        solved = source_policies.solve(keys, tables * len(seeds), learner, budget, patience)
-    each = [solved[i * len(tasks) : (i + 1) * len(tasks)] for i in range(len(seeds))]
+    each: list[list[source_policies.Source]] = [[] for _ in seeds]
+    if (source, seeds[0]) in plan.earlier.saved:
+        saved = [next(iter(plan.earlier.saved[source, seed].values())) for seed in seeds]
+        each = [
+            [
+                source_policies.Source(*x, 0, 0)
+                for x in zip(one["policies"], one["trajectories"], strict=True)
+            ]
+            for one in saved
+        ]
+    elif families:
+        with clock("source learning"):
+            keys = [
+                key_for(seed, source, str(task)) for seed in seeds for task in range(len(tasks))
+            ]
+            solved = source_policies.solve(keys, tables * len(seeds), learner, budget, patience)
+        each = [solved[i * len(tasks) : (i + 1) * len(tasks)] for i in range(len(seeds))]
     with clock("selection"):
         return [
-            Discovery(x, _option_sets(plan, seed, x)) for seed, x in zip(seeds, each, strict=True)
+            Discovery(x, _option_sets(plan, families, seed, x, tasks), {}, tables)
+            for seed, x in zip(seeds, each, strict=True)
         ]
 
 
 def _option_sets(
-    plan: Plan, seed: int, sources: list[source_policies.Source]
+    plan: Plan,
+    families: list[str],
+    seed: int,
+    sources: list[source_policies.Source],
+    tasks: list[Any],
 ) -> dict[str, OptionSet]:
     """Each family's options, from the policies that solved their tasks."""
+    env = plan.study.world()
     policies = [x.policy for x in sources if x.policy is not None]
     episodes = [x.trajectories for x in sources if x.trajectories is not None]
-    sets: dict[str, Any] = dict.fromkeys(plan.families, Primitives(plan.study.world().num_actions))
+    sets: dict[str, Any] = dict.fromkeys(families, Primitives(env.num_actions))
     if not policies:
         return sets
     rules = {
@@ -67,20 +110,77 @@ def _option_sets(
     if "random-options" in sets:
         model = sets["dec-options"]
         sets["random-options"] = random_options(key_for(seed, "random"), model, model.lengths)
-    return {family: sets[family] for family in plan.families}
+    for name in dict.fromkeys(filter(None, map(plan.config.discovery_of, families))):
+        known = custom.Sources(
+            concatenate(episodes).replace(num_actions=env.num_actions), policies, env.num_actions
+        )
+        sets[name] = custom.call(name, plan.config.discovery[name], key_for(seed, name), known)
+        if (control := f"random-{name}") in sets:
+            tables = [tabulate(env, task, sets[name]) for task in tasks]
+            sets[control] = custom.control(key_for(seed, control), sets[name], tables)
+    return {family: sets[family] for family in families}
+
+
+def table_for(plan: Plan, family: str, seed: int, found: Discovery, task: Any) -> Table:
+    env = plan.study.world()
+    fixed = controls.named(family, key_for(seed, family), env.num_actions, plan.baselines)
+    return tabulate(env, task, found.options.get(family, fixed), plan.config.gamma)
+
+
+class Trial(NamedTuple):
+    """One run of a method on a new task."""
+
+    seed: int
+    found: Discovery
+    key: jax.Array
+    table: Table
+    learner: Any
 
 
 def learn(
-    keys: Sequence[jax.Array],
-    tables: Sequence[Table],
-    learner: PPO | DQN,
-    budget: int,
+    plan: Plan,
+    setting: str,
+    method: str,
+    trials: Sequence[Trial],
+    clock: Stopwatch,
     patience: int = 0,
 ) -> list[tuple[Curves, training.Result]]:
-    """Learn each table's task from scratch. It counts as solved where the greedy policy ends it."""
-    steps = evaluation_steps(budget, _FIRST_EVALUATION)
-    train = ppo.train if isinstance(learner, PPO) else dqn.train
+    """Learn each trial's task. It counts as solved where the greedy policy ends it."""
+    source, budget, _ = plan.targets[setting]
+    steps, runs = evaluation_steps(budget, _FIRST_EVALUATION), []
+    for trial in trials:
+        smdp: Any = trial.table
+        if isinstance(trial.learner, EzPPO):
+            smdp = ez_greedy(
+                smdp, plan.study.world().num_actions, trial.learner.epsilon, plan.baselines.zeta
+            )
+        with clock("source learning"):
+            model = (
+                [_carried(plan, source, family_of(method), trial).model]
+                if family_of(method) in CARRIERS
+                else []
+            )
+        runs.append((trial.key, smdp, trial.learner, *model))
+
+    def train(key: jax.Array, smdp: Any, learner: PPO | DQN, *model: Any) -> training.Result:
+        return _TRAINERS.get(type(learner), ppo.train)(key, smdp, learner, steps, patience, *model)
+
+    with clock("learning"):
+        results = training.train_each(train, runs)
     return [
         (Curves(steps, *(np.asarray(x)[None] for x in (result.decisions, *result.curve))), result)
-        for result in training.train_each(train, keys, tables, learner, steps, patience)
+        for result in results
     ]
+
+
+def _carried(plan: Plan, source: str, family: str, trial: Trial) -> carrying.Carried:
+    """The method's networks after the source tasks, learned as source policies are."""
+    layers = {name: getattr(trial.learner, name) for name in ("policy_layers", "critic_layers")}
+    found, which = trial.found, (family, *layers.values())
+    if which not in found.carried:
+        learner, budget, patience, _ = plan.sources[source]
+        key, marks = key_for(trial.seed, source, family), source_policies.evaluations(budget)
+        found.carried[which] = carrying.learn_in_turn(
+            key, CARRIERS[family], found.tables, changed(learner, layers), marks, patience
+        )
+    return found.carried[which]

@@ -1,80 +1,88 @@
 """Choosing each method's learner settings on validation tasks."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxskills import console, statistics
-from jaxskills.options import tabulate
+from jaxskills import statistics
+from jaxskills.agents.training import check_budget
+from jaxskills.studies import sweeping
 from jaxskills.studies.config import family_of, learner_of
 from jaxskills.studies.decomposition import transfer
-from jaxskills.studies.decomposition.plan import LEARNERS, Plan
-from jaxskills.studies.planning import Grid, grid_points, tuning_seeds
-from jaxskills.studies.seeding import key_for, over_seeds, rotated
+from jaxskills.studies.decomposition.plan import Plan, flags_for
+from jaxskills.studies.planning import Grid
+from jaxskills.studies.seeding import key_for, rotated
+from jaxskills.studies.sweeping import Entry, Points, Runs
 from jaxskills.timing import Stopwatch
 
-UNSOLVED = 4  # a run that solves nothing counts as this many budgets
+SEEDS, HALVING = 8, True  # of the values that ship
+UNSOLVED = 4  # a run that does not solve its task counts as this many budgets
 
 
-def tune(plan: Plan, grids: Mapping[str, Grid] | None = None) -> dict[str, Any]:
-    seeds, grids = tuning_seeds(len(plan.seeds)), grids or plan.study.GRIDS
-    tried = {
-        x: grid_points(base, grids[x], getattr(plan.config, x)) for x, base in LEARNERS.items()
-    }
-    groups = {setting: plan.study.setting(setting).tuned_as for setting in plan.targets}
-    alive = {
-        (group, method): list(range(len(tried[learner_of(method)][1])))
-        for group in groups.values()
-        for method in plan.methods
-    }
-    runs: dict[tuple[str, str, int], list[tuple[int, bool, int]]] = defaultdict(list)
+def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Points:
+    """The learners to try for each pool of settings and method: `grid`'s, or else the preset's."""
+    presets = plan.study.PAPER_GRIDS if preset == "paper" else plan.study.GRIDS
+    sweeping.check_grid(
+        grid or {}, [x for target in plan.targets.values() for x in target.learners.values()]
+    )
+    tried = {}
+    for setting, target in plan.targets.items():
+        for method in plan.methods:
+            its_grid = grid or presets.get(method, presets[learner_of(method)])
+            fixed = () if grid else flags_for(plan.config, method)
+            learners = tried[_pool(plan, setting), method] = sweeping.grid_points(
+                target.learners[method], its_grid, fixed
+            )
+            for learner in learners:
+                check_budget(target.budget, learner)
+    return tried
 
-    def work(seeds: Sequence[int]) -> list[Any]:
-        rows = []
+
+def tune(plan: Plan, tried: Points, halving: bool = False) -> dict[str, Any]:
+    """The best point has the lowest geometric mean of steps to solve."""
+    seeds = sweeping.tuning_seeds(len(plan.seeds))
+
+    def attempt(seeds: Sequence[int], alive: Points) -> Iterator[tuple[Entry, Any, Runs]]:
         for source in rotated(plan.sources, seeds[0]):
             found = transfer.discover(plan, source, seeds, Stopwatch())
-            for setting, target in plan.targets.items():
-                if target.source == source:
-                    for method in rotated(plan.methods, seeds[0]):
-                        rows += try_points(setting, method, seeds, found)
-        return rows
+            for setting in (name for name, x in plan.targets.items() if x.source == source):
+                tasks = [plan.study.validation_task(setting, seed) for seed in seeds]
+                for method in rotated(plan.methods, seeds[0]):
+                    entry, trials = (_pool(plan, setting), method), []
+                    for seed, discovery, task in zip(seeds, found, tasks, strict=True):
+                        table = transfer.table_for(plan, family_of(method), seed, discovery, task)
+                        key = key_for(seed, setting, "validation")
+                        trials += [
+                            transfer.Trial(seed, discovery, key, table, x) for x in alive[entry]
+                        ]
+                    # Stopping at a level return leaves the steps to solve as they are.
+                    learned = transfer.learn(
+                        plan, setting, method, trials, Stopwatch(), statistics.IN_A_ROW
+                    )
+                    for trial, (curves, result) in zip(trials, learned, strict=True):
+                        yield (
+                            entry,
+                            trial.learner,
+                            Runs(*statistics.steps_to_solve(curves), result.diverged[None]),
+                        )
 
-    def try_points(setting: str, method: str, seeds: Sequence[int], found: list[Any]) -> Any:
-        env, budget = plan.study.world(), plan.targets[setting].budget
-        tasks = [plan.study.validation_task(setting, seed) for seed in seeds]
-        each = zip(tasks, found, strict=True)
-        tables = [tabulate(env, task, x.options[family_of(method)], plan.config.gamma) for task, x in each]
-        keys = [key_for(seed, setting, "validation") for seed in seeds]
-        rows = []
-        for point in alive[groups[setting], method]:
-            learner = tried[learner_of(method)][1][point]
-            for curves, _ in transfer.learn(keys, tables, learner, budget, statistics.IN_A_ROW):
-                steps, solved = statistics.steps_to_solve(curves)
-                rows.append(((groups[setting], method, point), (steps[0], solved[0])))
-        return rows
-
-    def cost(group: str, method: str, point: int) -> float:
-        steps, solved = np.array(runs[group, method, point]).T
-        return np.log(steps * np.where(solved, 1, UNSOLVED)).mean()
-
-    for part in np.split(np.array(seeds), [-(-len(seeds) // 4), -(-len(seeds) // 2)]):
-        for where, run in over_seeds(part.tolist(), work):
-            runs[where].append(run)
-        for where, points in alive.items():
-            alive[where] = sorted(points, key=partial(cost, *where))[: -(-len(points) // 2)]
-        print("round", flush=True)
-    best = defaultdict(lambda: {"methods": {}})
-    for (group, method), (point, *_) in alive.items():
-        grid, candidates = tried[learner_of(method)]
-        steps, solved = np.array(runs[group, method, point]).T
-        best[group]["methods"][method] = {
-            "learner": {name: getattr(candidates[point], name) for name in grid},
-            "steps_to_solve": round(float(statistics.iqm(steps))),
-            "share_solved": round(float(solved.mean()), 3),
-        }
+    settings = sweeping.by_setting(sweeping.race(seeds, tried, attempt, _cost, halving))
     budgets = {setting: target.budget for setting, target in plan.targets.items()}
-    grid_of = {learner: dict(grid) for learner, (grid, _) in tried.items()}
-    return {"study": plan.name, "seeds": list(seeds), "grids": grid_of, "budgets": budgets, "settings": best}
+    return {
+        "study": plan.name,
+        "seeds": list(seeds),
+        "halving": halving,
+        "budgets": budgets,
+        "settings": settings,
+    }
+
+
+def _pool(plan: Plan, setting: str) -> str:
+    """A seed has one task in a setting, so like settings are tuned as one."""
+    pooled = plan.study.POOLED and plan.config.recipe == "default"
+    return plan.study.setting(setting).tuned_as if pooled else setting
+
+
+def _cost(runs: Runs) -> float:
+    return float(np.log(runs.steps * np.where(runs.solved, 1.0, UNSOLVED)).mean())

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 
 from envs_jax import NavigationParams, rendering
 from envs_jax.grid import MOVES
+from jaxskills import pictures
 from jaxskills.fracos.discovery import Round
 
 SHOWN = 4  # clusters of each level
+CAPTION = f"{pictures.LEGEND} Each cluster is on the source map that holds most of it."
 
 
 def draw_clusters(path: Path, tasks: NavigationParams, rounds: list[Round]) -> None:
@@ -21,23 +23,19 @@ def draw_clusters(path: Path, tasks: NavigationParams, rounds: list[Round]) -> N
         for option, ax in enumerate(row):
             ax.set_axis_off()
             if option < np.count_nonzero(found.level.fractures):
-                shown = _draw(ax, np.asarray(tasks.walls), found, option)
+                shown = draw_cluster(ax, np.asarray(tasks.walls), found, option)
                 usefulness, total = found.level.usefulness[option], found.level.fractures[option]
                 title = f"level {number}, usefulness {usefulness:.2f}\n{shown} of {total} fractures"
                 ax.set_title(title, fontsize=9)
         if found.level.why_empty:
             row[0].text(0, 0.5, f"level {number} is empty", fontsize=9)
-    figure.supxlabel(
-        "Green: starts. Blue: steps, wider where more frequent. Red: ends. "
-        "Each cluster is on the source map that holds most of it.",
-        fontsize=9,
-    )
+    figure.supxlabel(CAPTION, fontsize=9)
     figure.savefig(path, dpi=110)
 
 
-def _draw(ax: Axes, walls: np.ndarray, found: Round, option: int) -> int:
+def draw_cluster(ax: Axes, walls: np.ndarray, found: Round, option: int) -> int:
     """Draw one cluster, and return how many of its fractures are on the map shown."""
-    trajectories = found.trajectories
+    trajectories = found.solved.trajectories
     first = np.flatnonzero(found.level.member == option)
     maps = np.packbits(walls[trajectories.episode[first]], axis=-1)
     _, layout = np.unique(maps, axis=0, return_inverse=True)
@@ -55,23 +53,5 @@ def _draw(ax: Axes, walls: np.ndarray, found: Round, option: int) -> int:
         position = position + move * moving[:, None]
 
     rendering.draw(rendering.pixels(walls), ax)
-    arrows, counts = np.unique(np.concatenate(steps), axis=0, return_counts=True)
-    row, col, down, right = arrows.T
-    ax.quiver(
-        *(col, row, right, down),
-        color="#0072B2",
-        edgecolor="#0072B2",
-        linewidths=2.2 * counts / counts.max(initial=1),
-        width=0.004,
-        headwidth=5,
-        angles="xy",
-        scale_units="xy",
-        scale=1.35,
-        zorder=3,
-    )
-    area = (130 / len(walls)) ** 2
-    ax.scatter(start[:, 1], start[:, 0], s=area, color="#5BC98C", linewidths=0)
-    ax.scatter(
-        position[:, 1], position[:, 0], s=area / 3.5, color="#D7301F", linewidths=0, zorder=4
-    )
+    pictures.draw_moves(ax, walls, start, np.concatenate(steps), position)
     return len(first)

@@ -1,14 +1,16 @@
 """A config with every value settled and checked, before anything is compiled."""
 
+import dataclasses
 import re
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER, Fracos, QLearning
-from jaxskills.studies.config import DEPTHS, NavigationConfig
+from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER, Baselines, Fracos, QLearning
+from jaxskills.studies import earlier
+from jaxskills.studies.config import DEPTHS, GRAPH_METHODS, MapsConfig, NavigationConfig
+from jaxskills.studies.navigation.maps import Maps
 from jaxskills.studies.navigation.study import Study
-from jaxskills.studies.planning import changed, read_tuned, study_module
+from jaxskills.studies.planning import Tuned, changed, study_module
 
 RECIPES = {"default": (QLearning(), Fracos()), "paper": (PAPER_LEARNER, PAPER_FRACOS)}
 MAX_STATES = 10_000_000  # in one batch of tasks
@@ -20,7 +22,7 @@ class Source(NamedTuple):
 
     tasks: int
     budget: int
-    success_return: float
+    success_return: float | None
 
 
 class Target(NamedTuple):
@@ -36,94 +38,106 @@ class Target(NamedTuple):
 class Plan(NamedTuple):
     name: str
     config: NavigationConfig
+    study: Study
     seeds: range
     methods: tuple[str, ...]
+    untuned: tuple[str, ...]  # those that must be tuned before the run
     sources: dict[str, Source]
     targets: dict[str, Target]
+    max_steps: int
     source_learner: QLearning
     discovery: dict[str, Fracos]  # by family: `fracos` and `fracos-paper`
+    baselines: Baselines
+    earlier: earlier.Earlier
 
-    @property
-    def study(self) -> Study:
-        return study_module(self.name)
-
-    def options_of(self, method: str, setting: str) -> tuple[str, int]:
-        """The family and depth of the options that a method has or imitates; 0 for `flat`."""
+    def hierarchy_of(self, method: str, setting: str) -> tuple[str, int] | None:
+        """The family and depth of the FraCOs that a method has or imitates, if any."""
         if method == "random-options":
             return "fracos", self.targets[setting].headline_depth
-        return ("fracos-paper" if "paper" in method else "fracos"), depth_of(method)
+        match = re.fullmatch(r"(fracos|fracos-paper)-(\d)", method)
+        return (match[1], int(match[2])) if match else None
 
     def depths(self, source: str) -> dict[str, int]:
         """How deep each family must be discovered from a source."""
         needs = [
-            self.options_of(method, setting)
+            self.hierarchy_of(method, setting)
             for setting, target in self.targets.items()
             for method in self.methods
-            if target.source == source and method != "flat"
+            if target.source == source
         ]
-        return dict(sorted(needs))
+        return dict(sorted(filter(None, needs)))
 
 
-def make_plan(name: str, config: NavigationConfig, tuned: Path | None = None) -> Plan:
-    """Settle `config` for the named study. `tuned` replaces the learner settings that ship."""
-    study: Study = study_module(name)
-    methods = config.chosen_methods()
-    learner, fracos = RECIPES[config.recipe]
-    source_tasks = config.source_tasks or study.SOURCE_TASKS
-    test_tasks = config.test_tasks or study.TEST_TASKS
+def make_plan(name: str, config: NavigationConfig, *files: Path | None) -> Plan:
+    """Settle `config` for the named study. Tuned values in `files` outrank those that ship."""
+    study: Study = Maps(config) if isinstance(config, MapsConfig) else study_module(name)
+    methods, (learner, fracos) = config.chosen_methods(), RECIPES[config.recipe]
+    tuned = Tuned(name, study.TUNED if config.recipe == "default" else None, files)
+    settings = [study.setting(x.lower()) for x in config.settings or study.SETTINGS]
+    before = earlier.load(name, config, study, dict.fromkeys(x.source for x in settings))
+    max_steps, test_tasks = (
+        config.max_steps or study.MAX_STEPS,
+        config.test_tasks or study.TEST_TASKS,
+    )
+    if (before.config.get("max_steps") or max_steps) != max_steps:
+        raise ValueError(
+            f"{config.source_from} has the time limit {before.config['max_steps']}, and this run has {max_steps}"
+        )
     sources, targets = {}, {}
-    for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
+    for setting in settings:
         source = study.setting(setting.source)
-        study.check_counts(setting.name, source_tasks, test_tasks)
-        states = max(setting.states * test_tasks, source.states * source_tasks)
+        then = before.config["sources"][source.name] if before.saved else {}
+        sources[source.name] = Source(
+            then.get("tasks") or config.source_tasks or study.SOURCE_TASKS,
+            then.get("budget") or config.source_budget or source.budget[config.recipe],
+            source.success_return if config.success_return is None else config.success_return,
+        )
+        study.check_counts(setting.name, sources[source.name].tasks, test_tasks)
+        states = max(setting.states * test_tasks, source.states * sources[source.name].tasks)
         if states > MAX_STATES:
             raise ValueError(
                 f"{setting.name} needs {states:,} states in one batch of tasks; the limit is "
                 f"{MAX_STATES:,}, so use fewer tasks and more seeds"
             )
-        depth, learners = PAPER_DEPTH, dict.fromkeys(methods, learner)
-        if config.recipe == "default":
-            names = [setting.name, setting.tuned_as]
-            depth, learners = read_tuned(name, tuned, partial(_tuned, names, methods))
-        sources[source.name] = Source(
-            source_tasks,
-            config.source_budget or source.budget[config.recipe],
-            source.success_return if config.success_return is None else config.success_return,
-        )
-        targets[setting.name] = Target(
-            source.name,
-            test_tasks,
-            config.budget or setting.budget[config.recipe],
-            depth,
-            {method: changed(base, config.learner) for method, base in learners.items()},
-        )
+        names = setting.name, setting.tuned_as
+        depth = tuned.value(names, "headline_depth") or PAPER_DEPTH
+        if depth not in DEPTHS:
+            raise ValueError(
+                f"the tuned headline depth must be from 1 to {DEPTHS[-1]}, not {depth}"
+            )
+        learners = {
+            x: changed(tuned.learner(names, x, _base(learner, x)), config.learner) for x in methods
+        }
+        budget = config.budget or setting.budget[config.recipe]
+        targets[setting.name] = Target(source.name, test_tasks, budget, depth, learners)
     plan = Plan(
         name,
         config,
+        study,
         range(config.first_seed, config.first_seed + config.seeds),
         methods,
+        tuned.missing(methods),
         sources,
         targets,
-        changed(learner, config.source_learner),
+        max_steps,
+        changed(learner, before.config.get("source_learner", config.source_learner)),
         {"fracos": changed(fracos, config.fracos), "fracos-paper": PAPER_FRACOS},
+        changed(Baselines(), config.baselines),
+        before,
     )
     for source_name in sources:
         for family, depth in plan.depths(source_name).items():
             plan.discovery[family].check_depth(depth)
+    rounds = [x["rounds"][0] for families in before.saved.values() for x in families.values()]
+    if set(methods) & set(GRAPH_METHODS) and any("transitions" not in x for x in rounds):
+        raise ValueError(
+            f"{config.source_from} did not keep the transitions that graph options need"
+        )
     return plan
 
 
-def depth_of(method: str) -> int:
-    """The depth in a method's name, or 0."""
-    match = re.search(r"-(\d+)$", method)
-    return int(match[1]) if match else 0
-
-
-def _tuned(
-    settings: list[str], methods: tuple[str, ...], best: Any
-) -> tuple[int, dict[str, QLearning]]:
-    """The headline depth and each method's learner, for the first of `settings` that is tuned."""
-    setting = next((name for name in settings if name in best["settings"]), settings[-1])
-    entry = best["settings"][setting]
-    learners = {method: QLearning(**entry["methods"][method]["learner"]) for method in methods}
-    return DEPTHS[DEPTHS.index(entry["headline_depth"])], learners
+def _base(learner: QLearning, method: str) -> QLearning:
+    """Graph options are Markov, and their papers learn with them from every step."""
+    return (
+        dataclasses.replace(learner, updates="intra-option") if method in GRAPH_METHODS else learner
+    )

@@ -1,6 +1,5 @@
 """Running a FraCOs study to its folder."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 from rich.progress import Progress
 
-from jaxskills import console, options, statistics
+from jaxskills import console, statistics
+from jaxskills.fracos.discovery import Round
 from jaxskills.statistics import Curves
 from jaxskills.studies import report
 from jaxskills.studies.navigation import transfer
@@ -22,6 +22,7 @@ class _Seed(NamedTuple):
     curves: dict[tuple[str, str], Curves]  # by setting and method
     usage: list[dict[str, Any]]
     levels: list[dict[str, Any]]
+    source_steps: list[int]
 
 
 def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
@@ -32,9 +33,15 @@ def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
     each_method = sum(target.budget * target.tasks for target in plan.targets.values())
     details = {
         "study": plan.name,
-        "config": _describe(plan),
+        "config": report.describe(
+            plan,
+            max_steps=plan.max_steps,
+            source_learner=vars(plan.source_learner),
+            fracos=vars(plan.discovery["fracos"]),
+            sources={name: source._asdict() for name, source in plan.sources.items()},
+        ),
         "steps": {
-            "discovery": sum(level["steps"] for level in levels),
+            "discovery": sum(sum(seed.source_steps) for seed in seeds),
             "learning": each_method * len(plan.methods) * len(plan.seeds),
         },
         "levels": levels,
@@ -54,33 +61,42 @@ def _worker(
     learning = bars.add_task("Learning new tasks", total=runs)
 
     def work(seeds: Sequence[int]) -> list[_Seed]:
-        done = [_Seed({}, [], []) for _ in seeds]
+        done = [_Seed({}, [], [], []) for _ in seeds]
         for source in rotated(plan.sources, seeds[0]):
             found = transfer.discover(
                 plan, source, seeds, clock, lambda n: bars.advance(discovering, n)
             )
-            for seed, families, record in zip(seeds, found, done, strict=True):
-                for family, discovery in families.items():
+            for seed, discovery, record in zip(seeds, found, done, strict=True):
+                record.source_steps.extend(discovery.steps)
+                for family in discovery.hierarchies:
                     record.levels.extend(keep(source, family, seed, discovery))
+                for method, chosen in discovery.sets.items():
+                    with clock("saving"):
+                        report.save(
+                            folder, source, method, seed, chosen, _sources(discovery, []), bars
+                        )
             for setting in rotated(plan.targets, seeds[0]):
                 if plan.targets[setting].source == source:
                     test(setting, seeds, found, done)
         return done
 
     def keep(source: str, family: str, seed: int, found: transfer.Discovery) -> list[Any]:
+        rounds, tasks = found.hierarchies[family], found.tasks
+        assert tasks is not None
         with clock("saving"):
-            _save(folder / "options" / source / family / f"seed-{seed}", found)
+            report.save(
+                folder, source, family, seed, rounds[-1].options, _sources(found, rounds), bars
+            )
         if seed == plan.seeds[0]:
             name = source if family == "fracos" else f"{source}-paper"
             with clock("figures"):
-                draw_clusters(folder / f"clusters-{name}.png", *found)
-        tasks, budget, success_return = plan.sources[source]
+                draw_clusters(folder / f"clusters-{name}.png", tasks, rounds)
+        success_return = plan.sources[source].success_return
         rows = [
             {"source": source, "family": family, "seed": seed, "level": number}
             | {"options": int((level.fractures > 0).sum()), "why_empty": level.why_empty}
-            | {"successful": int(episodes.successful(success_return).sum())}
-            | {"steps": tasks * budget}
-            for number, (_, episodes, level, _) in enumerate(found.rounds, start=1)
+            | {"successful": int(solved.trajectories.successful(success_return).sum())}
+            for number, (solved, level, _) in enumerate(rounds, start=1)
         ]
         for row in rows:
             if row["why_empty"]:
@@ -95,12 +111,14 @@ def _worker(
         for batch in zip(*streams, strict=True):
             method, trials = batch[0][0], [trial for _, trial in batch]
             with clock("learning"):
-                scored = transfer.learn(trials, target.learners[method], target.budget)
+                scored = transfer.learn(
+                    plan, method, trials, target.learners[method], target.budget
+                )
             for seed, trial, (curves, result), record in zip(
                 seeds, trials, scored, done, strict=True
             ):
                 record.curves[setting, method] = curves
-                if method != "flat":
+                if np.any(trial.tables.levels):
                     where = {"setting": setting, "method": method, "seed": seed}
                     record.usage.append(report.option_usage(trial.tables, result.visits, **where))
             bars.advance(learning, len(seeds))
@@ -108,26 +126,10 @@ def _worker(
     return work
 
 
-def _save(path: Path, found: transfer.Discovery) -> None:
-    sources = {
-        "tasks": dataclasses.asdict(jax.device_get(found.tasks)),
-        "rounds": [
-            {"policies": policies, "trajectories": trajectories, "member": level.member}
-            for policies, trajectories, level, _ in found.rounds
-        ],
-    }
-    options.save(path, found.rounds[-1].options, sources)
-
-
-def _describe(plan: Plan) -> dict[str, Any]:
-    """The config as given, and every value that it was settled to."""
-    return dataclasses.asdict(plan.config) | {
-        "methods": plan.methods,
-        "source_learner": vars(plan.source_learner),
-        "fracos": vars(plan.discovery["fracos"]),
-        "sources": {name: source._asdict() for name, source in plan.sources.items()},
-        "settings": {
-            name: target._asdict() | {"learners": {m: vars(x) for m, x in target.learners.items()}}
-            for name, target in plan.targets.items()
-        },
+def _sources(found: transfer.Discovery, rounds: list[Round]) -> dict[str, Any]:
+    """What a set is saved with. Without any rounds of FraCOs, that is the first pass."""
+    passes = [x.solved._asdict() | {"member": x.level.member} for x in rounds]
+    return {
+        "tasks": vars(jax.device_get(found.tasks)),
+        "rounds": passes or [found.solved[0]._asdict()],
     }

@@ -12,7 +12,7 @@ class Setting(NamedTuple):
     source: str  # the setting whose source tasks its options come from
     tuned_as: str  # the setting whose tuned values it uses if it has none
     states: int
-    success_return: float
+    success_return: float | None  # None where ending the task is enough
     budget: dict[str, int]  # by recipe, enough for `flat` to solve nine tasks in ten
 
 
@@ -20,6 +20,8 @@ class Study(Protocol):
     SETTINGS: tuple[str, ...]  # run by default
     SOURCE_TASKS: int
     TEST_TASKS: int
+    MAX_STEPS: int  # of an episode
+    TUNED: str  # the study whose tuned values it starts from
 
     def setting(self, name: str) -> Setting:
         """The named setting, or a `ValueError`."""

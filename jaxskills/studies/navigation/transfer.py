@@ -1,7 +1,8 @@
-"""The experiment that both FraCOs studies run: discover on source tasks, then learn unseen ones."""
+"""The experiment that the FraCOs studies run: discover on source tasks, then learn unseen ones."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -9,10 +10,14 @@ from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, layouts, make
 from jaxskills.agents import q_learning
-from jaxskills.fracos.discovery import Round, rounds
+from jaxskills.baselines import controls, graph_options
+from jaxskills.baselines.ez_greedy import ez_greedy
+from jaxskills.fracos.discovery import Round, Solved, rounds, solve
 from jaxskills.hyperparameters import QLearning
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate_tasks
 from jaxskills.statistics import Curves
+from jaxskills.studies import custom
+from jaxskills.studies.config import GRAPH_METHODS
 from jaxskills.studies.navigation.plan import Plan
 from jaxskills.studies.navigation.study import Role
 from jaxskills.studies.planning import evaluation_steps
@@ -25,10 +30,13 @@ ENV, _ = make("FourRooms")
 
 
 class Discovery(NamedTuple):
-    """One seed's options of one family, and what they came from."""
+    """One seed's options, and what they came from."""
 
-    tasks: NavigationParams
-    rounds: list[Round]
+    tasks: NavigationParams | None  # None where no method needs any
+    solved: list[Solved]  # the source tasks, with primitive actions alone; empty likewise
+    hierarchies: dict[str, list[Round]]  # by family
+    sets: dict[str, OptionSet]  # the other options that come from the source tasks, by method
+    steps: list[int]  # that each pass over the source tasks took
 
 
 class Trial(NamedTuple):
@@ -45,67 +53,129 @@ def discover(
     seeds: Sequence[int],
     clock: Stopwatch,
     advance: Callable[[int], None] = lambda levels: None,
-) -> list[dict[str, Discovery]]:
-    """For each seed, every family of options that the plan needs from `source`."""
+) -> list[Discovery]:
+    """For each seed, all options that the plan needs from `source`."""
     count, budget, success_return = plan.sources[source]
-    found: list[dict[str, Discovery]] = [{} for _ in seeds]
-    for family, depth in plan.depths(source).items():
-        with clock("tasks"):
-            tasks = [_tasks(plan, source, "source", seed, count) for seed in seeds]
-        keys = [key_for(seed, source, "discovery") for seed in seeds]
-        settings = plan.discovery[family], plan.source_learner, plan.config.gamma
-        levels = []
-        for level in rounds(keys, ENV, tasks, depth, budget, success_return, *settings, clock):
-            levels.append(level)
+    depths, gamma = plan.depths(source), plan.config.gamma
+    others = [x for x in plan.methods if x in GRAPH_METHODS or plan.config.discovery_of(x)]
+    if not depths and not others:
+        return [Discovery(None, [], {}, {}, []) for _ in seeds]
+    with clock("tasks"):
+        tasks = [tasks_of(plan, source, "source", seed, count) for seed in seeds]
+    keys = [key_for(seed, source, "discovery") for seed in seeds]
+    first = [_known(plan, source, seed, None) for seed in seeds]
+    steps = [] if all(first) else [count * budget]
+    if not all(first):
+        primitives = [Primitives(ENV.num_actions)] * len(seeds)
+        first = [
+            [x]
+            for x in solve(
+                keys, ENV, tasks, primitives, 0, budget, plan.source_learner, gamma, clock
+            )
+        ]
+    found = [Discovery(*x, {}, {}, steps) for x in zip(tasks, first, strict=True)]
+    for family, depth in depths.items():
+        known = [
+            _known(plan, source, seed, family) or x for seed, x in zip(seeds, first, strict=True)
+        ]
+        steps += [count * budget] * (depth - min(map(len, known)))
+        settings = plan.discovery[family], plan.source_learner, gamma
+        for level in rounds(
+            keys, ENV, tasks, depth, budget, success_return, *settings, clock, known
+        ):
+            for discovery, its_round in zip(found, level, strict=True):
+                discovery.hierarchies.setdefault(family, []).append(its_round)
             advance(len(seeds))
-        for families, its_tasks, *its_rounds in zip(found, tasks, *levels, strict=True):
-            families[family] = Discovery(its_tasks, its_rounds)
+    for seed, discovery in zip(seeds, found, strict=True):
+        for method in others:
+            with clock("other discovery"):
+                _add_set(plan, source, method, seed, discovery)
     return found
 
 
+def _known(plan: Plan, source: str, seed: int, family: str | None) -> list[Solved]:
+    """The earlier run's passes that this one would repeat. All but the first depend on options."""
+    saved, then = plan.earlier.saved.get((source, seed), {}), plan.earlier.config
+    if family is None:
+        passes = next(iter(saved.values()))["rounds"][:1] if saved else []
+    else:
+        same = (
+            family in saved
+            and then["sources"][source]["success_return"] == plan.sources[source].success_return
+            and (family != "fracos" or then["fracos"] == vars(plan.discovery[family]))
+        )
+        passes = saved[family]["rounds"] if same else []
+    return [Solved(x["policies"], x["trajectories"], x.get("transitions")) for x in passes]
+
+
+def _add_set(plan: Plan, source: str, method: str, seed: int, found: Discovery) -> None:
+    policies, episodes, transitions = found.solved[0]
+    if method in GRAPH_METHODS:
+        sizes = policies.shape[1], ENV.num_actions, plan.baselines.graph_options
+        found.sets[method] = getattr(graph_options, method)(transitions, *sizes)
+        return
+    name = plan.config.discovery_of(method)
+    if name not in found.sets:
+        success = episodes.successful(plan.sources[source].success_return)
+        known = episodes.replace(success=success, num_actions=ENV.num_actions)
+        sources = custom.Sources(known, list(policies), ENV.num_actions)
+        found.sets[name] = custom.call(
+            name, plan.config.discovery[name], key_for(seed, name), sources
+        )
+    if method != name:
+        tables = tabulate_tasks(ENV, found.tasks, found.sets[name])
+        found.sets[method] = custom.control(key_for(seed, method), found.sets[name], [tables])
+
+
 def trials(
-    plan: Plan,
-    setting: str,
-    role: Role,
-    seed: int,
-    found: dict[str, Discovery],
-    clock: Stopwatch,
+    plan: Plan, setting: str, role: Role, seed: int, found: Discovery, clock: Stopwatch
 ) -> Iterator[tuple[str, Trial]]:
     """Each method's tables for one seed. All depths of a family share one tabulation."""
     with clock("tasks"):
-        tasks = _tasks(plan, setting, role, seed, plan.targets[setting].tasks)
+        tasks = tasks_of(plan, setting, role, seed, plan.targets[setting].tasks)
         shortest = layouts.shortest_path(tasks.walls, tasks.start, tasks.goal)
     shared: dict[str, Table] = {}
 
     def tabulate(options: OptionSet) -> Table:
         return tabulate_tasks(ENV, tasks, options, plan.config.gamma, round_to=8)
 
+    def tables_for(method: str) -> Table:
+        hierarchy = plan.hierarchy_of(method, setting)
+        if hierarchy is None:
+            fixed = controls.named(method, key_for(seed, method), ENV.num_actions, plan.baselines)
+            return tabulate(found.sets.get(method, fixed))
+        family, depth = hierarchy
+        options = found.hierarchies[family][-1].options
+        if method == "random-options":
+            lengths = np.ravel(options.mean_length)
+            return tabulate(random_options(key_for(seed, method), options.up_to(depth), lengths))
+        if family not in shared:
+            shared[family] = tabulate(options)
+        return shared[family].up_to(depth)
+
     for method in plan.methods:
-        family, depth = plan.options_of(method, setting)
         with clock("tables"):
-            options = found[family].rounds[-1].options if family in found else None
-            if options is None:
-                tables = tabulate(Primitives(ENV.num_actions))
-            elif method == "random-options":
-                key, lengths = key_for(seed, method), np.ravel(options.mean_length)
-                tables = tabulate(random_options(key, options.up_to(depth), lengths))
-            else:
-                if family not in shared:
-                    shared[family] = tabulate(options)
-                tables = shared[family].up_to(depth)
-            jax.block_until_ready(tables)
+            tables = jax.block_until_ready(tables_for(method))
         yield method, Trial(key_for(seed, setting, role), tables, shortest)
 
 
 def learn(
-    batch: Sequence[Trial], learner: QLearning, budget: int
+    plan: Plan, method: str, batch: Sequence[Trial], learner: QLearning, budget: int
 ) -> list[tuple[Curves, q_learning.Result]]:
     """Learn every task of each trial from scratch, and score the greedy policies on the way."""
     steps = evaluation_steps(budget)
     keys, tables, shortest = zip(*batch, strict=True)
+    smdps: Any = tables
+    if method == "ez-greedy":  # which takes over the learner's own exploration
+        around = ez_greedy(None, ENV.num_actions, learner.epsilon, plan.baselines.zeta)  # type: ignore[arg-type]
+        around = jax.tree.map(lambda x: np.broadcast_to(x, (len(shortest[0]), *x.shape)), around)
+        smdps, learner = (
+            [around.replace(plain=x) for x in tables],
+            dataclasses.replace(learner, epsilon=0.0),
+        )
     scored = []
     for result, fewest in zip(
-        q_learning.train_together(keys, tables, learner, steps), shortest, strict=True
+        q_learning.train_together(keys, smdps, learner, steps), shortest, strict=True
     ):
         returns, length, terminated = result.curve
         solved = terminated & (length <= SOLVED_WITHIN * fewest[:, None])
@@ -113,8 +183,6 @@ def learn(
     return scored
 
 
-def _tasks(plan: Plan, setting: str, role: Role, seed: int, count: int) -> NavigationParams:
+def tasks_of(plan: Plan, setting: str, role: Role, seed: int, count: int) -> NavigationParams:
     tasks = plan.study.tasks(setting, role, seed, count)
-    limit = np.full(count, plan.config.max_steps, np.int32)
-    limited: NavigationParams = tasks.replace(max_steps_in_episode=limit)
-    return limited
+    return tasks.replace(max_steps_in_episode=np.full(count, plan.max_steps, np.int32))

@@ -1,19 +1,21 @@
 """Choosing each method's learner settings, and the headline depth, on validation tasks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from jaxskills import console, statistics
-from jaxskills.hyperparameters import QLearning
+from jaxskills import statistics
+from jaxskills.studies import sweeping
+from jaxskills.studies.config import DEPTHS
 from jaxskills.studies.navigation import transfer
-from jaxskills.studies.navigation.plan import Plan, depth_of
-from jaxskills.studies.planning import Grid, grid_points, tuning_seeds
-from jaxskills.studies.seeding import over_seeds
+from jaxskills.studies.navigation.plan import Plan
+from jaxskills.studies.planning import Grid
+from jaxskills.studies.sweeping import Entry, Points, Runs
 from jaxskills.timing import Stopwatch
 
+SEEDS, HALVING = 4, False  # of the values that ship
 GRID: Grid = {
     "actors": (1, 64),
     "alpha": (1.0, 0.5, 0.1),
@@ -23,76 +25,73 @@ GRID: Grid = {
 }
 
 
-def tune(plan: Plan, grid: Grid = GRID) -> dict[str, Any]:
-    """Try every point of `grid` for every method and setting, on seeds that no study reports.
+def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Points:
+    """The learners to try for each setting and method: `grid`'s, or else the preset's."""
+    if preset == "paper":
+        raise ValueError("the FraCOs paper gives no grid for its tabular learner")
+    bases = {
+        (name, method): x.learners[method]
+        for name, x in plan.targets.items()
+        for method in plan.methods
+    }
+    sweeping.check_grid(grid or {}, bases.values())
+    fixed = () if grid else plan.config.learner
+    return {entry: sweeping.grid_points(base, grid or GRID, fixed) for entry, base in bases.items()}
 
-    The best point has the lowest IQM of steps to solve among those that solve nine tasks in ten,
-    or among all if none does. The headline depth is chosen in the same way.
-    """
-    plan = plan._replace(seeds=tuning_seeds(len(plan.seeds)))
-    grid, points = grid_points(QLearning(), grid, plan.config.learner)
+
+def tune(plan: Plan, tried: Points, halving: bool = False) -> dict[str, Any]:
+    """The best point has the lowest IQM of steps to solve among those that solve nine tasks in
+    ten, or among all if none does. The headline depth is chosen in the same way."""
+    seeds = sweeping.tuning_seeds(len(plan.seeds))
+    found: dict[tuple[str, int], transfer.Discovery] = {}
+
+    def attempt(
+        now: Plan, seeds: Sequence[int], alive: Points
+    ) -> Iterator[tuple[Entry, Any, Runs]]:
+        for setting, target in now.targets.items():
+            if (target.source, seeds[0]) not in found:
+                each = transfer.discover(plan, target.source, seeds, Stopwatch())
+                found.update(
+                    {(target.source, seed): x for seed, x in zip(seeds, each, strict=True)}
+                )
+            streams = [
+                transfer.trials(now, setting, "validation", x, found[target.source, x], Stopwatch())
+                for x in seeds
+            ]
+            for batch in zip(*streams, strict=True):
+                method, trials = batch[0][0], [trial for _, trial in batch]
+                for point in alive[setting, method]:
+                    for curves, result in transfer.learn(now, method, trials, point, target.budget):
+                        diverged = np.isnan(result.q).any(axis=(1, 2))
+                        yield (
+                            (setting, method),
+                            point,
+                            Runs(*statistics.steps_to_solve(curves), diverged),
+                        )
+
+    def search(now: Plan) -> dict[Entry, dict[str, Any]]:
+        wanted = {entry: x for entry, x in tried.items() if entry[1] in now.methods}
+        return sweeping.race(seeds, wanted, partial(attempt, now), _cost, halving) if wanted else {}
+
     # The control imitates the headline depth, so it comes last.
     control = tuple(method for method in plan.methods if method == "random-options")
-    others = tuple(method for method in plan.methods if method not in control)
-    settings: dict[str, Any] = {}
-    with console.progress_bars() as bars:
-        total = len(points) * len(plan.methods) * len(plan.targets) * len(plan.seeds)
-        bar = bars.add_task("Tuning", total=total)
-        for source in plan.sources:
-            discover = partial(transfer.discover, plan, source, clock=Stopwatch())
-            found = over_seeds(plan.seeds, discover)
-            for setting, target in plan.targets.items():
-                if target.source != source:
-                    continue
-                search = setting, found, points, lambda n: bars.advance(bar, n)
-                best = _search(plan._replace(methods=others), *search)
-                depths = [method for method in others if method == f"fracos-{depth_of(method)}"]
-                if depths:
-                    depth = depth_of(min(depths, key=lambda method: _rank(best[method])))
-                    target = target._replace(headline_depth=depth)
-                best |= _search(plan._replace(methods=control, targets={setting: target}), *search)
-                settings[setting] = {"headline_depth": target.headline_depth, "methods": best}
-                settings[setting] |= {"tasks": target.tasks, "budget": target.budget}
-    return {"study": plan.name, "seeds": list(plan.seeds), "grid": dict(grid), "settings": settings}
+    best = search(plan._replace(methods=tuple(x for x in plan.methods if x not in control)))
+    targets = {}
+    for setting, target in plan.targets.items():
+        rows = {d: best[setting, f"fracos-{d}"] for d in DEPTHS if (setting, f"fracos-{d}") in best}
+        ranks = {depth: _rank(x["steps_to_solve"], x["share_solved"]) for depth, x in rows.items()}
+        targets[setting] = target._replace(
+            headline_depth=min(ranks, key=ranks.__getitem__, default=target.headline_depth)
+        )
+    settings = sweeping.by_setting(best | search(plan._replace(methods=control, targets=targets)))
+    for setting, (_, tasks, budget, depth, _) in targets.items():
+        settings[setting] |= {"headline_depth": depth, "tasks": tasks, "budget": budget}
+    return {"study": plan.name, "seeds": list(seeds), "halving": halving, "settings": settings}
 
 
-def _search(
-    plan: Plan,
-    setting: str,
-    found: list[dict[str, transfer.Discovery]],
-    points: list[QLearning],
-    advance: Callable[[int], None],
-) -> dict[str, dict[str, Any]]:
-    """Each method's best point."""
-    budget = plan.targets[setting].budget
-
-    def work(seeds: Sequence[int]) -> list[dict[str, Any]]:
-        each = [(seed, found[plan.seeds.index(seed)]) for seed in seeds]
-        streams = [transfer.trials(plan, setting, "validation", *x, Stopwatch()) for x in each]
-        scores = {}
-        for batch in zip(*streams, strict=True):
-            method, trials = batch[0][0], [trial for _, trial in batch]
-            runs = []
-            for point in points:
-                learned = transfer.learn(trials, point, budget)
-                runs.append(np.hstack([statistics.steps_to_solve(x) for x, _ in learned]))
-                advance(len(seeds))
-            scores[method] = runs  # [points, (steps, solved), runs]
-        return [scores]
-
-    groups = over_seeds(plan.seeds, work)
-    best = {}
-    for method in plan.methods:
-        scores = np.concatenate([group[method] for group in groups], axis=-1)
-        rows = [
-            {"learner": vars(point), "steps_to_solve": round(float(statistics.iqm(steps)))}
-            | {"share_solved": round(float(solved.mean()), 3)}
-            for point, (steps, solved) in zip(points, scores, strict=True)
-        ]
-        best[method] = min(rows, key=_rank)
-    return best
+def _cost(runs: Runs) -> tuple[bool, float, float]:
+    return _rank(round(statistics.iqm(runs.steps)), runs.solved.mean())
 
 
-def _rank(row: dict[str, Any]) -> tuple[bool, float, float]:
-    share = row["share_solved"]
-    return share < statistics.ENOUGH_SOLVED, row["steps_to_solve"], -share
+def _rank(steps: float, share: float) -> tuple[bool, float, float]:
+    return share < statistics.ENOUGH_SOLVED, steps, -share

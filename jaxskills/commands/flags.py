@@ -16,8 +16,13 @@ class Parser(argparse.ArgumentParser):
     """Reports a fault as a `ValueError`, and leaves out of its result the flags not given."""
 
     def __init__(self, **settings: Any) -> None:
+        self.known: list[str] = []  # every flag
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
         self.flags: dict[str, argparse.Action] = {}
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        self.known += [name for name in names if name.startswith("--")]
+        return super().add_argument(*names, **settings)
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(message)
@@ -26,11 +31,14 @@ class Parser(argparse.ArgumentParser):
         """A flag `--<prefix><field>` for each `Annotated` field, kept as `<group>.<field>`."""
         section = self.add_argument_group(title)
         for field in dataclasses.fields(cls):
-            if typing.get_origin(field.type) is Annotated:
+            # A method's settings extend its learner's, which have flags of their own.
+            inherited = group and field.name not in cls.__annotations__
+            if typing.get_origin(field.type) is Annotated and not inherited:
                 kind, text = typing.get_args(field.type)
                 if not group and isinstance(field.default, str | int | float):
                     text += f" (default: {field.default})"
                 name = prefix + field.name.replace("_", "-")
+                self.known.append(f"--{name}")
                 self.flags[name] = section.add_argument(
                     f"--{name}", dest=f"{group}.{field.name}", help=text, **_reader(kind)
                 )
@@ -69,4 +77,4 @@ def _reader(kind: Any) -> dict[str, Any]:
         return {"type": str.lower, "choices": typing.get_args(kind)}
     if typing.get_origin(kind) is tuple:
         return _reader(typing.get_args(kind)[0]) | {"nargs": "+"}
-    return {"type": kind, "metavar": {int: "N", float: "X", str: "NAME"}[kind]}
+    return {"type": kind, "metavar": {int: "N", float: "X", str: "NAME", Path: "PATH"}[kind]}

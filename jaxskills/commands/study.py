@@ -1,0 +1,42 @@
+"""`jaxskills metagrid`, and the other studies."""
+
+import pkgutil
+import runpy
+from collections.abc import Callable
+from typing import Any
+
+from jaxskills.commands.arguments import group
+from jaxskills.studies import running
+from jaxskills.studies.config import STUDIES, Config
+
+
+def prepare(given: dict[str, Any]) -> Callable[[], Any]:
+    where = given.get("out"), "overwrite" in given, given.get("tuned")
+    return running.prepare(given["study"], config_from(given), *where, given["clock"])
+
+
+def config_from(given: dict[str, Any], **defaults: Any) -> Config:
+    kind = STUDIES[given["study"]].config
+    fields = defaults | group(given, "") | {name: group(given, name) for name in kind.OVERRIDES}
+    functions = [_function(where) for where in given.get("discovery", ())]
+    if len(dict(functions)) < len(functions):
+        raise ValueError("two discovery functions have the same name")
+    return kind(**fields, discovery=dict(functions))
+
+
+def _function(where: str) -> tuple[str, Any]:
+    """From `file.py:function` or `module:function`, the method's name and the function."""
+    place, _, name = where.rpartition(":")
+    if not place:
+        raise ValueError(f"give a discovery as FILE.py:FUNCTION or MODULE:FUNCTION, not {where!r}")
+    try:
+        found = (
+            runpy.run_path(place).get(name)
+            if place.endswith(".py")
+            else pkgutil.resolve_name(where)
+        )
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise ValueError(f"cannot load {where}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"{place} has no function {name!r}")
+    return name.lower().replace("_", "-"), found

@@ -1,0 +1,65 @@
+"""`jaxskills sweep`."""
+
+import json
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jaxskills import console, results
+from jaxskills.commands.study import config_from
+from jaxskills.studies import running
+from jaxskills.studies.config import check_name
+
+
+def prepare(given: dict[str, Any]) -> Callable[[], None]:
+    study = given["study"]
+    tuning = running.module(study, "tuning")
+    config = config_from(given, seeds=tuning.SEEDS, methods=("all",))
+    if config.first_seed or config.source_from:
+        raise ValueError(
+            "a sweep has seeds of its own, so it takes no --first-seed or --source-from"
+        )
+    if "grid" in given and "preset" in given:
+        raise ValueError("give a --grid or a --preset, not both")
+    plan = running.module(study, "plan").make_plan(study, config, given.get("tuned"))
+    examples = {
+        k: v
+        for x in plan.targets.values()
+        for learner in x.learners.values()
+        for k, v in vars(learner).items()
+    }
+    axes = [_axis(word, examples) for word in given.get("grid", ())]
+    if len(dict(axes)) < len(axes):
+        raise ValueError("the grid names a hyperparameter twice")
+    points = tuning.points(plan, dict(axes), given.get("preset", "default"))
+    out = results.claim_file(given.get("out", Path(f"{study}.json")), "overwrite" in given)
+
+    def work() -> None:
+        tuned = tuning.tune(plan, points, "halving" in given)
+        out.write_text(json.dumps(tuned, indent=1) + "\n", encoding="utf-8")
+        console.print_sweep(tuned["settings"])
+        print(f"To use these values, give the study: --tuned {shlex.quote(str(out))}")
+
+    return work
+
+
+def _axis(word: str, examples: dict[str, Any]) -> tuple[str, list[Any]]:
+    """From `learning-rate=0.01,0.1`, a field's name and values of its type."""
+    name, _, text = word.lower().partition("=")
+    name = name.replace("-", "_")
+    check_name("hyperparameter", name, examples)
+    readers: dict[type, Callable[[str], Any]] = {
+        bool: {"true": True, "false": False}.__getitem__,
+        tuple: lambda value: tuple(map(int, value.split("x"))),
+    }
+    kind = type(examples[name])
+    try:
+        return name, [readers.get(kind, kind)(value.strip()) for value in text.split(",")]
+    except (KeyError, ValueError) as error:
+        example = (
+            "x".join(map(str, examples[name])) if kind is tuple else str(examples[name]).lower()
+        )
+        raise ValueError(
+            f"cannot read {word!r}; list values such as {name}={example}, with commas between"
+        ) from error
