@@ -17,6 +17,6 @@ __all__ = [
     "NavigationParams",
     "from_gymnasium",
     "from_text",
-    "read_map",
     "make",
+    "read_map",
 ]

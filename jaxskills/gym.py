@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
@@ -26,7 +27,7 @@ from jaxskills.options import (
     table,
     wrap,
 )
-from jaxskills.options.contract import check_sizes, choice_mask
+from jaxskills.options.contract import check_sizes, check_states, choice_mask
 
 _PIXELS_A_CELL = 16
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -54,12 +55,12 @@ class _Lookups:
         outcome = Outcome(*self.outcomes.item(self.state, choice))
         truncated = self.time + outcome.length >= self.table.max_steps
         if truncated:  # perhaps inside the option, which the table knows how to cut
-            slot = table.Slot(np.int32(self.state), np.int32(self.time))
+            slot = table.Slot(jnp.int32(self.state), jnp.int32(self.time))
             last = jax.device_get(_decide(self.on_device, jax.random.key(0), slot, choice)[1])
             self.state, outcome = int(last.after.index), Outcome(*(x.item() for x in last.outcome))
         else:
             self.state = self.table.next_state.item(self.state, choice)
-        self.time += outcome.length
+        self.time += int(outcome.length)
         return _Decision(
             self.table.obs[self.state], self.table.available[self.state], outcome, truncated
         )
@@ -168,20 +169,14 @@ class WithOptions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
         actions, self._first_action = host.discrete_actions(env.action_space, name)
         check_sizes(options, name, actions, host.observed_shape(env.observation_space))
         self._numbered = isinstance(env.observation_space, gymnasium.spaces.Discrete)
-        if options.num_states and not (
-            self._numbered
-            and options.obs_shape is None
-            and options.num_states == host.observed_shape(env.observation_space)[0]
-        ):
-            raise ValueError(
-                f"the options are for a world of {options.num_states} numbered states, and {name} is not one"
-            )
+        states = gymnasium.spaces.flatdim(env.observation_space) if self._numbered else None
+        check_states(options, name, states)
         self._choices = actions + options.num_options
         self.action_space = gymnasium.spaces.Discrete(self._choices)
         self._mask: np.ndarray | None = None
 
         def look(obs: jax.Array) -> Any:
-            return options.view(obs, obs.argmax() if self._numbered else np.int32(-1))
+            return options.view(obs, obs.argmax() if self._numbered else jnp.int32(-1))
 
         def begin(obs: jax.Array, choice: jax.Array, seed: jax.Array) -> executor.Run:
             return executor.begin(options, look(obs), choice, jax.random.key(seed))

@@ -86,7 +86,7 @@ def stratified_interval(scores: Floats, statistic: Callable[..., Any] = iqm) -> 
     return np.array(result.confidence_interval)
 
 
-def probability_of_beating(scores: Floats, others: Floats) -> float:
+def probability_of_beating(scores: Any, others: Any) -> float:
     """The chance that a run scores above one of the `others` in its stratum, with ties as half.
 
     Both are [runs, strata], and the strata count equally.

@@ -254,16 +254,30 @@ def test_options_run_their_sub_policy_for_their_length_and_can_be_saved(combo, s
 
 def test_the_search_comes_near_enumeration_and_both_beat_whole_policies(solved):
     loss = {
-        x: decompose(*solved, DecOptions(candidates=x))[1] for x in ("enumerate", "search", "whole")
+        x: decompose(*solved, DecOptions(candidates=x, stretches=False))[1]
+        for x in ("enumerate", "search", "whole")
     }
     assert loss["whole"] - loss["search"] > 0.6 * (loss["whole"] - loss["enumerate"]) > 0
+
+
+def test_fixing_what_a_stretch_does_not_vary_frees_a_behaviour_from_its_place():
+    # The inputs are a place and a phase. Only at place 1 does the action follow the phase.
+    policy = from_arrays([[[5, 0], [1, 0]], [[0, 1], [0, 0]]], [[-5, 0], [0.5, 0]])
+    tasks = [
+        episodes([[place, phase] for phase in (0, 1) * 4], [0, 1] * 4) for place in (1, -1, -2)
+    ]
+    stuck = from_arrays([np.zeros((2, 2))] * 2, [[0, 0], [1, 0]])
+    found = dec_options.discover([policy, stuck, stuck], tasks)
+    assert (found.lengths.tolist()[:2], found.source[0], found.saved[0]) == ([8, 0], 0, 21)
+    assert [found.view(np.float32([-7, phase]), 0)[0] for phase in (0, 1)] == [0, 1]
+    assert "reads 1 of 2 inputs" in found.describe()[0]["note"]
 
 
 def test_a_64x64_policy_decomposes(combo):
     learner = PPO(policy_layers=(64, 64), learning_rate=0.001)
     sources = dec_options.solve(list(jax.random.split(KEY, 4)), combo[1], learner, 360_000)
     inputs = [x.policy for x in sources], [x.trajectories for x in sources]
-    found, loss = decompose(*inputs, DecOptions())
+    found, loss = decompose(*inputs, DecOptions(stretches=False))
     assert found.masks.shape[1] == 128
     assert loss < 0.9 * decompose(*inputs, DecOptions(candidates="whole"))[1]
 

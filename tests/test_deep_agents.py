@@ -1,3 +1,5 @@
+import dataclasses
+
 import chex
 import gymnax
 import jax
@@ -8,7 +10,7 @@ from worlds import CORRIDOR, KEY, LEFT, RIGHT
 
 import envs_jax
 from jaxskills import hardware
-from jaxskills.agents import dqn, ppo, training
+from jaxskills.agents import dqn, networks, ppo, training
 from jaxskills.dec_options import from_flax
 from jaxskills.hyperparameters import DQN, PPO
 from jaxskills.options import Executor, Outcome, Primitives, Situation, Transition, macros, tabulate
@@ -67,6 +69,24 @@ def test_ppos_loss_by_hand_and_its_gradient_under_any_mask():
     assert loss == pytest.approx((0.5 * (1 + 9) - (1.2 - 1) - 0.1 * np.log(2)) / 2)
     assert np.isfinite(gradient).all()
     assert not gradient[~mask].any()
+
+
+def test_each_epoch_deals_every_row_once_and_to_any_minibatch():
+    dealt = np.asarray(ppo.deal(KEY, 12, 3, epochs=3000)).reshape(3000, 3, 4)
+    assert (np.sort(dealt.reshape(3000, 12)) == np.arange(12)).all()
+    hand = np.argsort(dealt.reshape(3000, 12)) // 4
+    np.testing.assert_allclose((hand == 0).mean(axis=0), 1 / 3, atol=0.03)
+    assert (hand[:, 0] == hand[:, 3]).mean() == pytest.approx(1 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize("batch", [(), (5,), (2, 5)])
+def test_the_quicker_product_has_the_plain_gradient(batch):
+    x, weights = jax.random.normal(KEY, (*batch, 3)), jax.random.normal(KEY, (3, 4))
+    gradients = [
+        jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1))(x, weights)
+        for f in (networks.product, jnp.matmul)
+    ]
+    chex.assert_trees_all_close(*gradients, atol=1e-6)
 
 
 def test_dqns_loss_by_hand():
@@ -129,8 +149,9 @@ def test_ppo_maps_over_settings():
 def test_the_accelerators_batching_gives_the_same_result(agent, settings, monkeypatch):
     def run():
         jax.clear_caches()
-        tables = [corridor(20), corridor(7)]
-        return training.train_each(agent.train, list(jax.random.split(KEY)), tables, settings, 500)
+        points = settings, dataclasses.replace(settings, learning_rate=0.001)
+        runs = zip(jax.random.split(KEY), [corridor(20), corridor(7)], points, strict=True)
+        return training.train_each(lambda *run: agent.train(*run, 500), list(runs))
 
     one_at_a_time = run()
     monkeypatch.setattr(hardware, "on_cpu", lambda: False)

@@ -128,7 +128,7 @@ def test_membership_equals_hdbscans(chain_length):
 
 
 def test_membership_agrees_with_hdbscan_on_real_fractures(paper_rounds):
-    episodes = paper_rounds[1].trajectories
+    episodes = paper_rounds[1].solved.trajectories
     found = fractures.cut(episodes, episodes.successful(0.95), 2)
     obs = fractures.raw(found)(found.obs)
     queries = obs[::8] + np.float32([0] * 49 + [0.03, 0.02])
@@ -140,7 +140,7 @@ def test_membership_agrees_with_hdbscan_on_real_fractures(paper_rounds):
 
 
 def test_a_training_fracture_belongs_to_its_own_cluster(paper_rounds):
-    for _, episodes, level, options in paper_rounds:
+    for (_, episodes, _), level, options in paper_rounds:
         rows, rule = np.flatnonzero(level.member >= 0), jax.device_put(level.initiation)
         option, strength = jax.vmap(rule.membership)(options.embedding(episodes.obs[rows]))
         chains = episodes.choice[rows[:, None] + np.arange(2)]
@@ -191,7 +191,7 @@ def test_nearest_equals_brute_force(seed, size):
 
 
 def test_a_level_keeps_the_most_useful_clusters(paper_rounds):
-    episodes, full = paper_rounds[0].trajectories, paper_rounds[0].level
+    episodes, full = paper_rounds[0].solved.trajectories, paper_rounds[0].level
     top = find_level(episodes, 0.95, Fracos(**vars(PAPER_FRACOS) | {"options_per_level": 3}))
     assert (np.diff(full.usefulness) <= 0).all()
     np.testing.assert_array_equal(top.usefulness, full.usefulness[:3])

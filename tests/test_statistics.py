@@ -50,3 +50,19 @@ def test_evaluations_are_at_most_a_tenth_apart(budget):
     steps = evaluation_steps(budget).astype(int)
     assert steps[-1] == budget
     assert ((np.diff(steps) > 0) & (10 * np.diff(steps) <= steps[:-1])).all()
+
+
+def test_the_probability_of_beating_by_hand():
+    # In the first stratum 2.5 of 4 pairs are won, and in the second none.
+    assert statistics.probability_of_beating([[1, 0], [3, 0]], [[1, 5], [2, 5]]) == 2.5 / 8
+
+
+def test_the_mean_of_the_best_80_percent_drops_six_of_thirty():
+    assert statistics.mean_of_best_80_percent(np.arange(30.0)[::-1]) == np.mean(range(6, 30))
+
+
+def test_a_stratified_bootstrap_never_mixes_strata():
+    assert statistics.stratified_interval(np.tile([0.0, 10], (6, 1))).tolist() == [5, 5]
+    scores = np.random.default_rng(0).normal([0, 100], 1, (200, 2))
+    low, high = statistics.stratified_interval(scores, np.mean)
+    assert high - low == pytest.approx(2 * 1.96 / 20, rel=0.15)

@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 import sys
@@ -6,28 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from runs import rows, summary
 from tensorboardX.proto.event_pb2 import Event
 
 from jaxskills import options, statistics
 from jaxskills.cli import main
 from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER
 from jaxskills.studies import metagrid, rooms, seeding
-from jaxskills.studies.config import FIRST_TUNING_SEED, NavigationConfig
+from jaxskills.studies.config import FIRST_TUNING_SEED, STUDIES, NavigationConfig
 from jaxskills.studies.navigation import transfer, tuning
 from jaxskills.studies.navigation.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
 SMALL = "metagrid --settings 14x14 --source-tasks 30 --test-tasks 30 --budget 6000".split()
 TINY = [*SMALL, "--seeds", "1", "--methods", "flat"]
-
-
-def rows(folder):
-    with (folder / "curves.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +185,22 @@ def test_overwriting_spares_a_folder_that_is_not_a_run(tmp_path, capsys):
         ("combogrid --budget 100", "PPO's first update"),
         ("combogrid --candidates enumerate --source-policy-layers 64 64", "128 hidden units"),
         ("crossing --methods dqn/random-options", "unknown method"),
-        ("tune rooms --recipe paper", "default recipe only"),
+        ("metagrid --methods eigenoptions", "unknown method"),
+        ("crossing --dceo-probability 2", "probability must be"),
+        ("rooms --zeta -1", "zeta must be"),
+        ("rooms --source-from absent", "absent is not a finished run"),
+        ("rooms --discovery absent.py:f", "absent.py"),
+        ("rooms --discovery json:absent", "cannot load json:absent"),
+        ("transfer --source a.txt", "new ones with --target"),
+        ("transfer --source a.txt --target b.txt", "a.txt"),
+        ("report absent", "absent is not a finished run"),
+        ("inspect absent", "not a saved option set"),
+        ("sweep rooms --preset paper", "gives no grid"),
+        ("sweep rooms --grid alpah=1", "did you mean 'alpha'"),
+        ("sweep rooms --grid alpha=0.5,7", "alpha must be from"),
+        ("sweep rooms --grid actors=1;2", "cannot read 'actors=1;2'"),
+        ("sweep crossing --methods dqn/flat --grid clip=0.1", "unknown hyperparameter 'clip'"),
+        ("sweep crossing --grid ticks=100000", "PPO's first update"),
     ],
 )
 def test_bad_input_gives_one_line_before_any_compilation(
@@ -272,9 +278,8 @@ def test_tuning_finds_the_better_point_and_a_study_can_load_it(tmp_path):
     config = NavigationConfig(
         1, 0, methods, ("14x14",), source_tasks=30, test_tasks=30, budget=6000
     )
-    tuned = tuning.tune(
-        make_plan("metagrid", config), {"alpha": (0.01, 1.0), "epsilon": (0.0, 0.9)}
-    )
+    plan = make_plan("metagrid", config)
+    tuned = tuning.tune(plan, tuning.points(plan, {"alpha": (0.01, 1.0), "epsilon": (0.0, 0.9)}))
     assert tuned["seeds"] == [FIRST_TUNING_SEED]
     (tmp_path / "tuned.json").write_text(json.dumps(tuned))
     target = make_plan("metagrid", config, tmp_path / "tuned.json").targets["14x14"]
@@ -285,8 +290,9 @@ def test_tuning_finds_the_better_point_and_a_study_can_load_it(tmp_path):
 @pytest.mark.parametrize("study", ["metagrid", "rooms"])
 def test_the_shipped_values_come_from_the_shared_grid(study):
     shipped = json.loads((ROOT / "jaxskills" / "studies" / "tuned" / f"{study}.json").read_text())
-    assert shipped["grid"] == {name: list(values) for name, values in tuning.GRID.items()}
-    for name, target in make_plan(study, NavigationConfig(methods=("all",))).targets.items():
+    plan = make_plan(study, STUDIES[study].config(methods=("all",)))
+    assert (len(shipped["seeds"]), plan.untuned) == (STUDIES[study].tuning_seeds, ())
+    for name, target in plan.targets.items():
         assert target.budget == shipped["settings"][name]["budget"]
         for learner in target.learners.values():
             assert all(getattr(learner, field) in values for field, values in tuning.GRID.items())

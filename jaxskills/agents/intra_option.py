@@ -32,7 +32,13 @@ def link(table: Table) -> Links:
 
 
 def learn_step(
-    table: Table, links: Links, q: jax.Array, best: jax.Array, step: tuple[Any, Any], skip: Any, alpha: Any
+    table: Table,
+    links: Links,
+    q: jax.Array,
+    best: jax.Array,
+    step: tuple[Any, Any],
+    skip: Any,
+    alpha: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """Learn from one primitive step, for its action and every Markov option that would take it.
 

@@ -61,5 +61,5 @@ def record(
     obs, state, choice, reward, terminated, _, ends = (x[kept] for x in (*columns, ends))
     episode = np.cumsum(ends) - ends
     fields = episode, state, obs.astype(np.float32), choice, np.ones_like(choice), choice
-    returns = np.bincount(episode, reward)
+    returns: Any = np.bincount(episode, reward)
     return Trajectories(*fields, returns, terminated[ends], num_actions=env.num_actions).judged()

@@ -94,7 +94,7 @@ def train_each(train: Callable[..., Result], runs: Sequence[tuple[Any, ...]]) ->
     for number, run in enumerate(runs):
         leaves, tree = jax.tree.flatten(run)
         alike[tree, tuple(map(jnp.shape, leaves))].append(number)
-    results = {}
+    results: dict[int, Result] = {}
     for numbers in alike.values():
         stacked = jax.tree.map(lambda *x: jnp.stack(x), *(runs[i] for i in numbers))
         batch = jax.device_get(jax.vmap(train)(*stacked))

@@ -123,6 +123,8 @@ def _model(transitions: Ints, states: int, actions: int) -> tuple[Ints, "nx.Grap
 def _as_set(
     policy: Ints, scores: NDArray[np.floating], following: Ints, count: int
 ) -> GraphOptions:
+    state: Ints
+    option: Ints
     state, option = np.nonzero(policy >= 0)
     longest = 0
     while len(state):
@@ -131,5 +133,9 @@ def _as_set(
     padding = (0, count - len(scores))
     policy = np.pad(policy, [(0, 0), padding], constant_values=-1).astype(np.int32)
     # Rounded up, so that like sets share compiled programs.
-    fields = policy, np.pad(scores, padding).astype(np.float32), -(-(longest + 1) // 64) * 64
+    fields: tuple[Any, ...] = (
+        policy,
+        np.pad(scores, padding).astype(np.float32),
+        -(-(longest + 1) // 64) * 64,
+    )
     return jax.device_put(GraphOptions(following.shape[1], *fields))

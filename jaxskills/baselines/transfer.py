@@ -4,6 +4,7 @@ Each is a `Model` that `begin`s with no task and takes in what it learned `after
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -72,7 +73,7 @@ class Progressive(Transferring):
             sizes = [features, *(tasks * size for size in network.layers)]
             return [
                 (np.zeros(shape, np.float32), np.zeros(shape[1], np.float32))
-                for shape in zip(sizes, sizes[1:], strict=False)
+                for shape in pairwise(sizes)
             ]
 
         return cls([wide(network) for network in networks], np.int32(0))

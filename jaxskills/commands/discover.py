@@ -35,26 +35,26 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
         needs = "does not go with" if "policies" in given else "needs"
         raise ValueError(f"--{others[0].replace('_', '-')} {needs} --policies")
     settings = Fracos(**group(given, "fracos"))
-    settings.check_depth(given.get("depth", 3))
+    settings.check_depth(depth := given.get("depth", 3))
 
     reading = given.get("actions"), given.get("obs_columns"), given.get("obs_shape")
     files = [datasets.read(path, *reading) for path in given["trajectories"]]
     data = files[0] if len(files) == 1 else datasets.concatenate(files)
     check_data_size(len(data.obs), data.obs[0].size)
     data = data.replace(success=data.successful(given.get("success_return")))
-    if not np.any(data.success):
+    if not data.successful(None).any():
         best = (
             "" if np.isnan(data.returns).any() else f"; the best return was {data.returns.max():g}"
         )
         raise ValueError(f"none of the {len(data.returns):,} episodes succeeded{best}")
-    find, sources = (
-        partial(fracos.discover_from, data, depth=given.get("depth", 3), settings=settings),
-        {},
-    )
+    find: Callable[[], options.OptionSet]
     if "policies" in given:
-        find, sources = _decomposing(given, data)  # type: ignore[assignment]
+        find, sources = _decomposing(given, data)
+    else:
+        find, sources = partial(fracos.discover_from, data, depth=depth, settings=settings), {}
     print(
-        f"Read {len(data.obs):,} steps in {len(data.returns):,} episodes, of which {np.sum(data.success):,} succeeded"
+        f"Read {len(data.obs):,} steps in {len(data.returns):,} episodes, of which "
+        f"{data.successful(None).sum():,} succeeded"
     )
 
     def work() -> None:
@@ -74,7 +74,8 @@ def _decomposing(given: dict[str, Any], data: Trajectories) -> Found:
     task = np.zeros(len(data.returns), int) if data.task is None or len(paths) == 1 else data.task
     if task.max() + 1 != len(paths):
         raise ValueError(
-            f"there are {len(paths)} policies and {task.max() + 1} tasks; give each policy a file of "
+            f"there are {len(paths)} policies and {task.max() + 1} tasks; give each policy a file "
+            "of "
             "trajectories, or a task in one file, in the same order"
         )
     episodes = [data.only(task == number) for number in range(len(paths))]

@@ -47,7 +47,8 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
             learned = q_learning.train(jax.random.key(0), table, QLearning(epsilon=0.1), budget)
             ended = pictures.save_gif(given["gif"], env, params, found, learned.q)
             print(
-                f"An episode that {'ends' if ended else 'does not end'} the task is in {given['gif']}"
+                f"An episode that {'ends' if ended else 'does not end'} the task is in "
+                f"{given['gif']}"
             )
 
     return work

@@ -17,7 +17,9 @@ def prepare(given: dict[str, Any]) -> Callable[[], Any]:
 
 def config_from(given: dict[str, Any], **defaults: Any) -> Config:
     kind = STUDIES[given["study"]].config
-    fields = defaults | group(given, "") | {name: group(given, name) for name in kind.OVERRIDES}
+    fields: dict[str, Any] = (
+        defaults | group(given, "") | {name: group(given, name) for name in kind.OVERRIDES}
+    )
     functions = [_function(where) for where in given.get("discovery", ())]
     if len(dict(functions)) < len(functions):
         raise ValueError("two discovery functions have the same name")

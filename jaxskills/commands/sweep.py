@@ -9,13 +9,13 @@ from typing import Any
 from jaxskills import console, results
 from jaxskills.commands.study import config_from
 from jaxskills.studies import running
-from jaxskills.studies.config import check_name
+from jaxskills.studies.config import STUDIES, check_name
 
 
 def prepare(given: dict[str, Any]) -> Callable[[], None]:
     study = given["study"]
     tuning = running.module(study, "tuning")
-    config = config_from(given, seeds=tuning.SEEDS, methods=("all",))
+    config = config_from(given, seeds=STUDIES[study].tuning_seeds, methods=("all",))
     if config.first_seed or config.source_from:
         raise ValueError(
             "a sweep has seeds of its own, so it takes no --first-seed or --source-from"

@@ -51,7 +51,8 @@ def read(
             raise ValueError("trajectories are read from .csv, .tsv or .npz, or a Minari folder")
         if obs_shape and math.prod(obs_shape) != found.obs[0].size:
             raise ValueError(
-                f"its observations have {found.obs[0].size} numbers, which do not make the shape {tuple(obs_shape)}"
+                f"its observations have {found.obs[0].size} numbers, which do not make the shape "
+                f"{tuple(obs_shape)}"
             )
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8 text ({error}); save it as CSV UTF-8") from error
@@ -93,7 +94,8 @@ def from_minari(dataset: Any) -> Trajectories:
         """Minari keeps a dict or tuple of arrays over time."""
         if isinstance(space, gymnasium.spaces.Dict | gymnasium.spaces.Tuple):
             names = space.spaces if isinstance(space.spaces, dict) else range(len(space.spaces))
-            parts = [observed(space[name], obs[name]) for name in names]
+            inner: Any = space.spaces
+            parts = [observed(inner[name], obs[name]) for name in names]
             return np.hstack([part.reshape(len(part), -1) for part in parts])
         return np.array([host.observed(space, x) for x in obs])
 

@@ -77,7 +77,8 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
                     names.pop()
                 return number, separator, names
     raise ValueError(
-        f"none of the first {_TITLE_LINES} lines is a header that names the columns episode and action"
+        f"none of the first {_TITLE_LINES} lines is a header that names the columns episode and "
+        "action"
     )
 
 
@@ -164,7 +165,8 @@ class _Numbers:
         comma = self.first.get("comma") or self.first.get("either")
         if comma and "point" in self.first:
             raise ValueError(
-                f"{comma} has a comma in a number and {self.first['point']} a point; use one decimal mark, and none for thousands"
+                f"{comma} has a comma in a number and {self.first['point']} a point; use one "
+                "decimal mark, and none for thousands"
             )
         if comma and "comma" not in self.first:
             raise ValueError(

@@ -50,7 +50,9 @@ def solve(
     for attempt in range(ATTEMPTS):
         unsolved = [i for i, source in enumerate(sources) if source.policy is None]
         runs = [(jax.random.fold_in(keys[i], attempt), tables[i]) for i in unsolved]
-        results = train_each(lambda *run: ppo.train(*run, learner, marks, patience), runs)
+        results = train_each(
+            lambda key, table: ppo.train(key, table, learner, marks, patience), runs
+        )
         for i, result in zip(unsolved, results, strict=True):
             policy = from_flax(result.best_params)
             episode = follow_scores(tables[i], policy.scores_of(tables[i].obs))

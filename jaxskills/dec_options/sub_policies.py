@@ -41,7 +41,8 @@ class SubPolicies(OptionSet):
             {"length": int(options.lengths[k])}
             | ({} if options.saved is None else {"score": float(options.saved[k])})
             | {
-                "note": f"policy {options.source[k]}, {np.count_nonzero(mask)} of {len(mask)} units fixed, reads {reads[k].sum()} of {len(reads[k])} inputs"
+                "note": f"policy {options.source[k]}, {np.count_nonzero(mask)} of {len(mask)} "
+                f"units fixed, reads {reads[k].sum()} of {len(reads[k])} inputs"
             }
             for k, mask in enumerate(options.masks)
         ]

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,8 @@ def read_policy(
     try:
         if path.suffix.lower() not in readers:
             raise ValueError(
-                "weights are read from .npz or .safetensors, since .pt, .pkl and Stable-Baselines3's .zip hold pickles"
+                "weights are read from .npz or .safetensors, since .pt, .pkl and "
+                "Stable-Baselines3's .zip hold pickles"
             )
         return from_named_arrays(readers[path.suffix.lower()](path), activation, layers)
     except ValueError as error:
@@ -78,13 +80,14 @@ def from_named_arrays(
                 found[layer]["role"] = name if role == "kernel" else role * name.endswith(".weight")
         elif layers is None and not _CRITIC.search(name):
             raise ValueError(
-                f"{name!r} is neither a dense layer's weights nor its biases; if the policy does not use it, list the policy's layers"
+                f"{name!r} is neither a dense layer's weights nor its biases; if the policy does "
+                "not use it, list the policy's layers"
             )
     names = list(layers or _in_order([name for name in found if not _CRITIC.search(name)]))
     for name in names:
         if name not in found:
             raise ValueError(f"there is no layer {name!r}; there are {', '.join(found)}")
-        if np.ndim(found[name].get("weight")) != 2:
+        if np.ndim(found[name].get("weight", ())) != 2:
             raise ValueError(
                 f"the layer {name!r} has no matrix of weights; only dense layers decompose"
             )
@@ -101,7 +104,8 @@ def _in_order(names: list[str]) -> list[str]:
     heads = [name for name in names if name not in numbered]
     if not names or len({re.sub(r"\d+", "", name) for name in numbered}) > 1 or len(heads) > 1:
         raise ValueError(
-            f"the order of the layers is not clear; list the policy's, from: {', '.join(names) or 'none'}"
+            "the order of the layers is not clear; list the policy's, from: "
+            f"{', '.join(names) or 'none'}"
         )
     return sorted(numbered, key=lambda name: [int(x) for x in re.findall(r"\d+", name)]) + heads
 
@@ -112,13 +116,14 @@ def _outputs_first(layers: list[dict[str, Any]]) -> bool:
 
     def fits(outputs: int) -> bool:
         sizes = [x["bias"].size if "bias" in x else x["weight"].shape[outputs] for x in layers]
-        follow = all(a[outputs] == b[1 - outputs] for a, b in zip(shapes, shapes[1:], strict=False))
+        follow = all(a[outputs] == b[1 - outputs] for a, b in pairwise(shapes))
         return follow and sizes == [shape[outputs] for shape in shapes]
 
     if fits(0) != fits(1) or not fits(0):
         return fits(0) or (not fits(1) and layers[0]["role"] == "weight")
     if not layers[0]["role"]:
         raise ValueError(
-            "the matrices fit either way round; name them `.weight` for [outputs, inputs], or `/kernel` for [inputs, outputs]"
+            "the matrices fit either way round; name them `.weight` for [outputs, inputs], or "
+            "`/kernel` for [inputs, outputs]"
         )
     return bool(layers[0]["role"] == "weight")

@@ -159,7 +159,9 @@ def solve(
         results = q_learning.train_together(level_keys, tables, learner, budget)
         return [
             Solved(
-                np.take_along_axis(np.asarray(table.choices), result.policy[..., None], 2)[..., 0],
+                np.take_along_axis(
+                    np.asarray(table.choices), np.asarray(result.policy)[..., None], 2
+                )[..., 0],
                 follow(table, result.policy),
                 None if number else _transitions(np.asarray(table.next_state), result.visits),
             )

@@ -64,7 +64,8 @@ class Hierarchy(OptionSet):
                     "length": float(self.mean_length[level, option]),
                     "score": float(self.usefulness[level, option]),
                     "calls": called.tolist(),
-                    "note": f"{self.fractures[level, option]:,} fractures, such as {' '.join(names)}",
+                    "note": f"{self.fractures[level, option]:,} fractures, such as "
+                    f"{' '.join(names)}",
                 }
             )
         return rows

@@ -70,8 +70,11 @@ def _in_batches(function: Callable[..., Any], *columns: NDArray[Any]) -> Any:
 
 @jax.jit
 def _look(options: OptionSet, obs: jax.Array) -> tuple[View, jax.Array]:
-    views = lax.map(lambda obs: options.view(obs, jnp.int32(-1)), obs, batch_size=_CHUNK)
-    return views, jax.vmap(options.available)(views)
+    def look(obs: jax.Array) -> tuple[View, jax.Array]:
+        view = options.view(obs, jnp.int32(-1))
+        return view, options.available(view)
+
+    return lax.map(look, obs, batch_size=_CHUNK)
 
 
 @jax.jit

@@ -83,12 +83,14 @@ def _walk(env: Any, params: Any) -> tuple[jax.Array, jax.Array]:
             (jnp.minimum(number, facts[0][0]) < 0)
             | (jnp.maximum(number, facts[0][0]) >= len(allowed)),
             ~allowed[number],
-            ~jnp.allclose(*seen),
+            ~jnp.allclose(seen[0], seen[1]),
             ~jnp.array([jnp.allclose(*pair) for pair in zip(*facts, strict=True)]).all(),
         ]
         ended = real[3] | env.is_truncated(real[1], params)
         return select(ended, start, real[:2]), (jnp.array(faults), number)
 
     actions = np.random.default_rng(0).integers(env.num_actions, size=(STEPS, WALKERS))
-    first = jax.vmap(lambda action: select(True, start, step(start, action)[0]))(actions[0])
+    # Every walker at the start, in the types that stepping gives.
+    shapes = jax.eval_shape(jax.vmap(step, (None, 0)), start, actions[0])[0]
+    first = jax.tree.map(lambda x, y: jnp.full(y.shape, x, y.dtype), start, shapes)
     return jax.jit(partial(lax.scan, jax.vmap(step)))(first, actions)[1]

@@ -117,10 +117,14 @@ def check_fits(options: OptionSet, env: Any, params: Any) -> None:
         lambda: observations.encode(env.reset_env(jax.random.key(0), params)[0], env, params)
     )
     check_sizes(options, env.name, env.num_actions, obs.shape)
-    if options.num_states not in (None, states := count_states(env, params)):
+    check_states(options, env.name, count_states(env, params))
+
+
+def check_states(options: OptionSet, name: str, states: int | None) -> None:
+    if options.num_states not in (None, states):
         raise ValueError(
             f"the options are for a world of {options.num_states} numbered states, but "
-            f"{env.name} has {states or 'none'}"
+            f"{name} has {states or 'none'}"
         )
 
 

@@ -57,12 +57,13 @@ class Joined(OptionSet):
     def act(self, view: View, cursor: Cursor, key: jax.Array) -> Move:
         which, steps, cursors = cursor
         moves = [part.act(v, c, key) for part, v, c in zip(self.parts, view, cursors, strict=True)]
-        action, cursors, stop, cut_short = zip(*moves, strict=True)
-        limit = [part.max_length for part in self.parts]
-        action, stop, cut_short, limit = (
-            jnp.array(x)[which] for x in (action, stop, cut_short, limit)
-        )
-        return Move(action, (which, steps + 1, cursors), stop | (steps >= limit), cut_short)
+        own = [
+            (x.action, x.stop, x.cut_short, part.max_length)
+            for x, part in zip(moves, self.parts, strict=True)
+        ]
+        action, stop, cut_short, limit = (jnp.array(x)[which] for x in zip(*own, strict=True))
+        cursor = which, steps + 1, tuple(move.cursor for move in moves)
+        return Move(action, cursor, stop | (steps >= limit), cut_short)
 
     def describe(self) -> list[dict[str, Any]]:
         return [

@@ -180,15 +180,18 @@ class DecompositionConfig(Config):
 class Listing(NamedTuple):
     package: str  # of `jaxskills.studies`, with the modules `plan`, `run` and `tuning`
     config: type[Config]
+    tuning_seeds: int  # of the values that ship
     summary: str
 
 
 STUDIES = {
-    "metagrid": Listing("navigation", NavigationConfig, "FraCOs on unseen MetaGrid maps"),
-    "rooms": Listing("navigation", RoomsConfig, "FraCOs on unseen goals in three fixed maps"),
-    "combogrid": Listing("decomposition", DecompositionConfig, "Dec-Options on ComboGrid"),
-    "crossing": Listing("decomposition", DecompositionConfig, "Dec-Options on MiniGrid's rooms"),
-    "transfer": Listing("navigation", MapsConfig, "FraCOs on your own maps"),
+    "metagrid": Listing("navigation", NavigationConfig, 4, "FraCOs on unseen MetaGrid maps"),
+    "rooms": Listing("navigation", RoomsConfig, 4, "FraCOs on unseen goals in three fixed maps"),
+    "combogrid": Listing("decomposition", DecompositionConfig, 8, "Dec-Options on ComboGrid"),
+    "crossing": Listing(
+        "decomposition", DecompositionConfig, 12, "Dec-Options on MiniGrid's rooms"
+    ),
+    "transfer": Listing("navigation", MapsConfig, 4, "FraCOs on your own maps"),
 }
 
 

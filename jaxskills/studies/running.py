@@ -70,7 +70,7 @@ def _with_all_tuned(plan: Any, tuned: Path | None, folder: Path, clock: Stopwatc
     if not plan.untuned:
         return plan
     tuning = module(plan.name, "tuning")
-    subset = plan._replace(methods=plan.untuned, seeds=range(tuning.SEEDS))
+    subset = plan._replace(methods=plan.untuned, seeds=range(STUDIES[plan.name].tuning_seeds))
     with clock("tuning"):
         found = tuning.tune(subset, tuning.points(subset), tuning.HALVING)
     (folder / "tuned.json").write_text(json.dumps(found, indent=1), encoding="utf-8")

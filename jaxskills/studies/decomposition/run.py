@@ -109,7 +109,8 @@ def _worker(
     def keep(source: str, seed: int, found: transfer.Discovery) -> dict[str, Any]:
         policies, episodes, attempts, steps = ([x[i] for x in found.sources] for i in range(4))
         notes = [
-            f"source task {task} is left out: {attempts[task - 1] or 'earlier'} attempts did not solve it"
+            f"source task {task} is left out: {attempts[task - 1] or 'earlier'} attempts did not "
+            "solve it"
             for task, policy in enumerate(policies, start=1)
             if policy is None
         ]
@@ -135,7 +136,8 @@ def _worker(
             carried[family] = {"attempts": tries, "solved": solved, "steps": its_steps}
             if not all(solved):
                 notes.append(
-                    f"{family} solved {sum(solved)} of {len(solved)} source tasks, and leaves out the rest"
+                    f"{family} solved {sum(solved)} of {len(solved)} source tasks, and leaves out "
+                    "the rest"
                 )
         for note in notes:
             bars.console.out(f"{source}, seed {seed}: {note}", highlight=False)

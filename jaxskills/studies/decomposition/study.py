@@ -61,7 +61,7 @@ class Study(Protocol):
 
 def paper_ppo(policy_layers: tuple[int, ...], critic_units: int, **settings: Any) -> PPO:
     """PPO as the authors ran it: minibatches of 64, and a critic of three layers."""
-    sizes = {"actors": 4, "ticks": 128, "epochs": 8, "anneal": False} | settings
+    sizes: dict[str, Any] = {"actors": 4, "ticks": 128, "epochs": 8, "anneal": False} | settings
     return PPO(
         **sizes,
         minibatches=sizes["actors"] * sizes["ticks"] // 64,

@@ -16,7 +16,7 @@ from jaxskills.studies.seeding import key_for, rotated
 from jaxskills.studies.sweeping import Entry, Points, Runs
 from jaxskills.timing import Stopwatch
 
-SEEDS, HALVING = 8, True  # of the values that ship
+HALVING = True  # for the values that ship
 UNSOLVED = 4  # a run that does not solve its task counts as this many budgets
 
 

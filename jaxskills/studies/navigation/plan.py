@@ -81,7 +81,8 @@ def make_plan(name: str, config: NavigationConfig, *files: Path | None) -> Plan:
     )
     if (before.config.get("max_steps") or max_steps) != max_steps:
         raise ValueError(
-            f"{config.source_from} has the time limit {before.config['max_steps']}, and this run has {max_steps}"
+            f"{config.source_from} has the time limit {before.config['max_steps']}, and this run "
+            f"has {max_steps}"
         )
     sources, targets = {}, {}
     for setting in settings:

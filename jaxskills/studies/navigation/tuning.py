@@ -15,7 +15,7 @@ from jaxskills.studies.planning import Grid
 from jaxskills.studies.sweeping import Entry, Points, Runs
 from jaxskills.timing import Stopwatch
 
-SEEDS, HALVING = 4, False  # of the values that ship
+HALVING = False  # for the values that ship
 GRID: Grid = {
     "actors": (1, 64),
     "alpha": (1.0, 0.5, 0.1),

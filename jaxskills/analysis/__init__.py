@@ -1,0 +1,1 @@
+"""The analyses of the FraCOs paper: each draws its figures, and returns the numbers behind them."""
