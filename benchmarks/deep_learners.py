@@ -1,14 +1,15 @@
 """Steps a second on one core: PPO and DQN against rejax, and PPO against Stable-Baselines3.
 
-    python benchmarks/deep_learners.py [--units 64] [--learners ppo dqn sb3]
+    python benchmarks/deep_learners.py [--units 64] [--learners ppo ppo-small dqn sb3]
 
-All learn MiniGrid's Four Rooms 1 with two ReLU layers, and the same batches and update counts.
+All learn MiniGrid's Four Rooms 1 with the same networks, batches and update counts.
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -40,6 +41,16 @@ class FiveValues:
         return obs, state, reward, terminated | truncated, info
 
 
+class ZeroStart(DiscreteQNetwork):
+    """rejax's network, with the last layer at zero as ours starts. Otherwise neither learns here."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for size in self.hidden_layer_sizes:
+            x = nn.relu(nn.Dense(size)(x))
+        return nn.Dense(self.action_dim, kernel_init=nn.initializers.zeros)(x)
+
+
 def peer_trainer(env: Any, params: Any, table: Table, settings: PPO | DQN) -> Callable:
     """From a key, whether rejax's greedy policy ends the task after training."""
     shared = {"env": FiveValues(env), "env_params": params, "total_timesteps": STEPS}
@@ -64,7 +75,7 @@ def peer_trainer(env: Any, params: Any, table: Table, settings: PPO | DQN) -> Ca
             polyak=0.0,
             ddqn=False,
             exploration_fraction=settings.exploration,
-        ).replace(agent=EpsilonGreedyPolicy(DiscreteQNetwork)(settings.layers, nn.relu, 3))
+        ).replace(agent=EpsilonGreedyPolicy(ZeroStart)(settings.layers, nn.relu, 3))
 
     def solved(algorithm: Any, state: Any, key: jax.Array) -> jax.Array:
         def greedy(situation: Any) -> jax.Array:
@@ -103,7 +114,7 @@ def measure(train: Callable, seeds: int) -> tuple[float, float, int]:
 def flops_per_step(settings: PPO | DQN, inputs: int) -> float:
     """The matrix products of the updates alone. The first layer needs no gradient for its input."""
     layers = settings.layers if isinstance(settings, DQN) else settings.policy_layers
-    first, rest = 2 * inputs * layers[0], 2 * layers[0] * layers[1] + 2 * layers[1] * 3
+    first, rest = 2 * inputs * layers[0], 2 * sum(m * n for m, n in pairwise((*layers, 3)))
     if isinstance(settings, DQN):
         return (3 * first + 4 * rest) * settings.batch / settings.actors
     return 2 * (2 * first + 3 * rest) * settings.epochs
@@ -112,6 +123,32 @@ def flops_per_step(settings: PPO | DQN, inputs: int) -> float:
 def peak_flops() -> float:
     square, product = jnp.ones((1024, 1024)), jax.jit(jnp.matmul)
     return best_rates(lambda: 2 * product(square, square).block_until_ready().size * 1024)[0]
+
+
+def bare_rate(settings: PPO, inputs: int) -> float:
+    """The steps a second that PPO's matrix products alone allow, each at its own size.
+
+    A small product runs well below the peak. Each is timed in its quickest layout, in a chain.
+    """
+    batch, seconds = settings.actors * settings.ticks // settings.minibatches, 0.0
+    for outputs in (3, 1):
+        for number, (m, n) in enumerate(pairwise((inputs, *settings.policy_layers, outputs))):
+            for shape in [(batch, m, n), (m, batch, n), (batch, n, m)][: 3 if number else 2]:
+                seconds += product_seconds(*shape)
+    return batch / settings.epochs / seconds
+
+
+@cache
+def product_seconds(rows: int, inner: int, columns: int) -> float:
+    def chain(a: jax.Array, b: jax.Array) -> jax.Array:
+        def again(_: int, carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+            a = carry[0].at[0, 0].set(carry[1][0, 0])  # so that no product can be skipped
+            return a, a @ b
+
+        return jax.lax.fori_loop(0, 5000, again, (a, a @ b))[1]
+
+    run = partial(jax.jit(chain), jnp.zeros((rows, inner)), jnp.zeros((inner, columns)))
+    return 1 / best_rates(lambda: 5000 + 0 * run().block_until_ready().size)[0]
 
 
 def stable_baselines_rate(table: Table, settings: PPO) -> float:
@@ -156,7 +193,7 @@ def stable_baselines_rate(table: Table, settings: PPO) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--units", type=int, default=64)
-    parser.add_argument("--learners", nargs="+", default=["ppo", "dqn", "sb3"])
+    parser.add_argument("--learners", nargs="+", default=["ppo", "ppo-small", "dqn", "sb3"])
     args = parser.parse_args()
     use_one_core()
     env, params = envs_jax.make("MiniGridFourRooms", task=1)
@@ -172,13 +209,14 @@ def main() -> None:
             critic_layers=layers,
             entropy=0.01,
         ),
+        "ppo-small": PPO(epochs=10, learning_rate=0.005),  # as the studies run it
         "dqn": DQN(
             **shared, layers=layers, capacity=STEPS, warmup=1024, target_period=64, exploration=0.5
         ),
     }
     peak = peak_flops()
     print(f"Matrix peak: {peak / 1e9:.0f} GFLOPS")
-    print("learner seeds program   steps/s  ratio  of limit  compile  solved")
+    print("learner   seeds program   steps/s  ratio  of limit  compile  solved")
     for name, settings in learners.items():
         programs = {
             "rejax": partial(peer_trainer, env, params, table, settings),
@@ -192,9 +230,11 @@ def main() -> None:
                 rates[program], share = rate, rate * flops_per_step(settings, 104) / peak
                 ratio = rate / rates["rejax"]
                 print(
-                    f"{name:7} {seeds:5} {program:8} {rate / 1e3:7.0f}k {ratio:6.2f} "
+                    f"{name:9} {seeds:5} {program:8} {rate / 1e3:7.0f}k {ratio:6.2f} "
                     f"{share:9.0%} {compiling:6.1f} s {solved:5}/{seeds}"
                 )
+        if isinstance(settings, PPO) and name in args.learners:
+            print(f"{name}'s products alone allow {bare_rate(settings, 104) / 1e3:.0f}k")
     if "sb3" in args.learners:
         ours = measure(our_trainer(table, learners["ppo"]), 1)[0]
         theirs = stable_baselines_rate(table, learners["ppo"])

@@ -15,7 +15,8 @@ from jaxskills.dec_options.discovery import decompose
 from jaxskills.options import Primitives, tabulate
 from jaxskills.studies import combogrid
 
-RULES = {name: DecOptions(candidates=name) for name in ("enumerate", "search", "whole")}
+RULES = {"default": DecOptions()}
+RULES |= {x: DecOptions(candidates=x, stretches=False) for x in ("enumerate", "search", "whole")}
 
 
 def main() -> None:

@@ -190,7 +190,7 @@ def test_overwriting_spares_a_folder_that_is_not_a_run(tmp_path, capsys):
         ("rooms --zeta -1", "zeta must be"),
         ("rooms --source-from absent", "absent is not a finished run"),
         ("rooms --discovery absent.py:f", "absent.py"),
-        ("rooms --discovery json:absent", "cannot load json:absent"),
+        ("rooms --discovery json:absent", "json has no function"),
         ("transfer --source a.txt", "new ones with --target"),
         ("transfer --source a.txt --target b.txt", "a.txt"),
         ("report absent", "absent is not a finished run"),

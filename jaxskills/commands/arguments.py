@@ -1,5 +1,8 @@
 """Every command's arguments. Free of JAX, so that `--help` and errors are quick."""
 
+import importlib
+import runpy
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +33,16 @@ def group(given: dict[str, Any], name: str) -> dict[str, Any]:
         for key, value in given.items()
         if key.startswith(f"{name}.")
     }
+
+
+def load_code(place: str) -> dict[str, Any]:
+    """Run a user's `file.py` or import their module, and return its names."""
+    is_file = place.endswith(".py")
+    sys.path.append(str(Path(place).parent if is_file else Path.cwd()))  # as Python itself would
+    try:
+        return runpy.run_path(place) if is_file else vars(importlib.import_module(place))
+    except (ImportError, SyntaxError) as error:
+        raise ValueError(f"cannot load {place}: {error}") from error
 
 
 def _parser() -> Parser:
@@ -139,6 +152,7 @@ def _add_inspect(commands: Any) -> None:
         commands, "inspect", "inspect", about, "A picture of the options, such as options.png"
     ).add_argument
     add("options", type=Path, help="The set's folder")
+    add("--code", metavar="FILE.py", help="The file or module that registers your own kind")
     add("--map", type=Path, help="A map in text")
     add("--world", help="With --map: navigation, minigrid or combo. Alone: FourRooms and so on")
     add("--size", type=int, metavar="N", help="Of a MetaGrid or ComboGrid")

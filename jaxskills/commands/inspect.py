@@ -8,11 +8,14 @@ import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 
 from jaxskills import inspection, options, results
+from jaxskills.commands.arguments import load_code
 from jaxskills.hyperparameters import MAX_STEPS, QLearning
 from jaxskills.options.contract import check_fits
 
 
 def prepare(given: dict[str, Any]) -> Callable[[], None]:
+    if "code" in given:
+        load_code(given["code"])
     found, world = options.load(given["options"]), _world(given)
     if world is None:
         if needs := {"out", "gif", "size"} & set(given):

@@ -1,11 +1,9 @@
 """`jaxskills metagrid`, and the other studies."""
 
-import pkgutil
-import runpy
 from collections.abc import Callable
 from typing import Any
 
-from jaxskills.commands.arguments import group
+from jaxskills.commands.arguments import group, load_code
 from jaxskills.studies import running
 from jaxskills.studies.config import STUDIES, Config
 
@@ -31,14 +29,7 @@ def _function(where: str) -> tuple[str, Any]:
     place, _, name = where.rpartition(":")
     if not place:
         raise ValueError(f"give a discovery as FILE.py:FUNCTION or MODULE:FUNCTION, not {where!r}")
-    try:
-        found = (
-            runpy.run_path(place).get(name)
-            if place.endswith(".py")
-            else pkgutil.resolve_name(where)
-        )
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise ValueError(f"cannot load {where}: {error}") from error
+    found = load_code(place).get(name)
     if not callable(found):
         raise ValueError(f"{place} has no function {name!r}")
     return name.lower().replace("_", "-"), found

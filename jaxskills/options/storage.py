@@ -191,4 +191,6 @@ def _find(kind: str) -> _Kind:
 
 
 def _name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+    """Without a user's module, whose name differs as the file is run, imported or pasted."""
+    ours = cls.__module__.startswith("jaxskills.")
+    return f"{cls.__module__}.{cls.__qualname__}" if ours else cls.__qualname__
