@@ -42,7 +42,7 @@ class FiveValues:
 
 
 class ZeroStart(DiscreteQNetwork):
-    """rejax's network, with the last layer at zero as ours starts. Otherwise neither learns here."""
+    """rejax's network with its last layer at zero, as ours starts. Otherwise neither learns."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -158,11 +158,9 @@ def stable_baselines_rate(table: Table, settings: PPO) -> float:
     import torch
     from stable_baselines3.common.vec_env import DummyVecEnv
 
-    obs, next_state, ends = (
-        np.array(table.obs),
-        table.next_state.tolist(),
-        table.outcome.terminated.tolist(),
-    )
+    obs = np.array(table.obs)
+    next_state = table.next_state.tolist()
+    ends = table.outcome.terminated.tolist()
 
     class World(gymnasium.Env):
         observation_space = gymnasium.spaces.Box(0, 1, obs.shape[1:])

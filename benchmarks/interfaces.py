@@ -21,7 +21,7 @@ from jaxskills import gym, options
 from jaxskills.agents import ppo
 from jaxskills.hyperparameters import PPO
 
-IMPORT = "import jax, time; t = time.perf_counter(); import jaxskills.options; print(time.perf_counter() - t)"
+IMPORT = "import jax, time; t = time.time(); import jaxskills.options; print(time.time() - t)"
 DECISIONS = 3000
 
 

@@ -141,10 +141,8 @@ def _read_combo(text: str, max_steps: int | None = None) -> ComboParams:
 
 def _read_minigrid(text: str, step_reward: float = 0, max_steps: int = 361) -> MiniGridParams:
     cells = layouts.parse(text, "#.G" + minigrid.ARROWS)
-    start, goal = (
-        layouts.locate(cells, minigrid.ARROWS, "start"),
-        layouts.locate(cells, "G", "goal"),
-    )
+    start = layouts.locate(cells, minigrid.ARROWS, "start")
+    goal = layouts.locate(cells, "G", "goal")
     direction = minigrid.ARROWS.index(cells[tuple(start)])
     walls = layouts.checked_walls(cells, start, goal)
     return minigrid.task(walls, start, direction, goal, step_reward, max_steps)

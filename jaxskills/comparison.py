@@ -19,6 +19,7 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "]": "{]}",
     "\n": " ",
 }
+_NOT_IN_LABELS = "methods", "settings", "sources", "discovery", "source_from", "maps", "target"
 _LONGEST_LABEL = 4  # differences
 
 
@@ -34,10 +35,8 @@ def compare(
 ) -> Comparison:
     """Read the runs' folders. Nothing is trained."""
     runs = list({run.resolve(): run for run in map(Path, runs)}.values())
-    summaries, all_curves = (
-        [results.read_summary(x) for x in runs],
-        [results.read_curves(x) for x in runs],
-    )
+    summaries = [results.read_summary(x) for x in runs]
+    all_curves = [results.read_curves(x) for x in runs]
     known = [method for run in all_curves for rows in run.values() for method in rows]
     for kind, asked, names in (
         ("method", methods, [*known, *map(family_of, known)]),
@@ -49,14 +48,12 @@ def compare(
     for label, run in zip(labels(runs, summaries), all_curves, strict=True):
         for setting, rows in run.items():
             for method, curves in rows.items():
-                if setting in (settings or run) and (
-                    not methods or {method, family_of(method)} & set(methods)
-                ):
+                wanted = not methods or {method, family_of(method)} & set(methods)
+                if wanted and setting in (settings or run):
                     name = f"{method} ({label})" if label else method
+                    row = statistics.summarise(curves, rows.get(baseline_of(method)))
                     found.curves.setdefault(setting, {})[name] = curves
-                    found.statistics.setdefault(setting, {})[name] = statistics.summarise(
-                        curves, rows.get(baseline_of(method))
-                    )
+                    found.statistics.setdefault(setting, {})[name] = row
     if not found.curves:
         raise ValueError("no run has those methods in those settings")
     return found
@@ -84,16 +81,7 @@ def labels(runs: Sequence[Path], summaries: Sequence[Mapping[str, Any]]) -> list
 def _flags(summary: Mapping[str, Any]) -> dict[str, Any]:
     config = summary["config"]
     groups = STUDIES[summary["study"]].config.OVERRIDES if summary["study"] in STUDIES else {}
-    skipped = {
-        "methods",
-        "settings",
-        "sources",
-        "discovery",
-        "source_from",
-        "maps",
-        "target",
-        *groups,
-    }
+    skipped = {*_NOT_IN_LABELS, *groups}
     flags = {"study": summary["study"]} | {k: x for k, x in config.items() if k not in skipped}
     for name, (_, prefix, _) in groups.items():
         flags |= {prefix + key: value for key, value in config.get(name, {}).items()}
@@ -101,13 +89,9 @@ def _flags(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _short(value: Any) -> str:
-    return (
-        " ".join(map(str, value))
-        if isinstance(value, list)
-        else "default"
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    return "default" if value is None else str(value)
 
 
 def latex(table: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> str:

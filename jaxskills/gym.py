@@ -134,13 +134,8 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         obs, mask, outcome, truncated = self._decisions.decide(choice)
         self._mask = np.asarray(mask)
         info = outcome.info() | {"mask": self.action_masks()}
-        return (
-            np.array(obs, np.float32),
-            outcome.raw_reward,
-            outcome.terminated,
-            bool(truncated),
-            info,
-        )  # type: ignore[return-value]
+        reward, terminated = float(outcome.raw_reward), bool(outcome.terminated)
+        return np.array(obs, np.float32), reward, terminated, bool(truncated), info
 
     def action_masks(self) -> np.ndarray:
         """Which actions can be chosen now, [actions]."""
@@ -208,7 +203,7 @@ class WithOptions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
                 break
         self._mask, outcome = np.asarray(mask), Outcome(*(x.item() for x in run.outcome))
         info = info | outcome.info() | {"mask": self.action_masks()}
-        return obs, outcome.raw_reward, outcome.terminated, bool(facts[2]), info  # type: ignore[return-value]
+        return obs, float(outcome.raw_reward), bool(outcome.terminated), bool(facts[2]), info
 
     def action_masks(self) -> np.ndarray:
         """Which actions can be chosen now, [actions]."""

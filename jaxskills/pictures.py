@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -15,8 +16,12 @@ from jaxskills.agents.networks import flat, masked
 from jaxskills.options import Executor, OptionSet, Situation, Table, tabulate
 
 MOST_DRAWN, MOST_FRAMES = 24, 1000
+LEGEND = "Green: starts. Blue: steps, wider where more frequent. Red: ends."
 _COLUMNS, _WIDTH = 6, 360
-_GREY = (150, 150, 150)
+_GREY = (150, 150, 150)  # for primitive actions, so the options skip Matplotlib's own grey
+_SHADES = [tuple(map(int, colormaps["tab10"](i, bytes=True)[:3])) for i in range(10) if i != 7]
+_ARROWS = {"color": "#0072B2", "edgecolor": "#0072B2", "width": 0.004, "headwidth": 5, "zorder": 3}
+_ARROWS |= {"angles": "xy", "scale_units": "xy", "scale": 1.35}
 
 
 def draw_options(
@@ -29,13 +34,9 @@ def draw_options(
     table = jax.device_get(tabulate(env, params, options))
     counts = table.available.sum(axis=0) * (table.levels > 0)
     levels = np.unique(table.levels[counts > 0])
-    shown = [
-        x
-        for level in levels
-        for x in np.argsort(-counts * (table.levels == level), kind="stable")[
-            : min(np.sum(counts[table.levels == level] > 0), max(MOST_DRAWN // len(levels), 1))
-        ]
-    ]
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    each = [commonest[table.levels[commonest] == level] for level in levels]
+    shown = [choice for choices in each for choice in choices[: max(MOST_DRAWN // len(each), 1)]]
     rows, columns = max(-(-len(shown) // _COLUMNS), 1), max(min(len(shown), _COLUMNS), 1)
     figure = Figure(figsize=(max(2.3 * columns, 7), 2.5 * rows + 0.4), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False).ravel()
@@ -57,9 +58,6 @@ def draw_options(
     figure.savefig(path, dpi=110)
 
 
-LEGEND = "Green: starts. Blue: steps, wider where more frequent. Red: ends."
-
-
 def walk(table: Table, state: np.ndarray, column: np.ndarray) -> np.ndarray:
     """The states that entries pass through, [entries, steps + 1]. The shorter wait at their end."""
     lengths, paths = (np.asarray(x)[state, column] for x in (table.outcome.length, table.path))
@@ -76,25 +74,8 @@ def draw_moves(
     arrows, counts = np.unique(moves, axis=0, return_counts=True)
     row, col, down, right = arrows.T
     widths = 2.2 * counts / counts.max(initial=1) * min(13 / len(walls), 1) ** 0.5
-    style = {
-        "color": "#0072B2",
-        "edgecolor": "#0072B2",
-        "width": 0.004,
-        "headwidth": 5,
-        "zorder": 3,
-    }
     if len(arrows):
-        ax.quiver(
-            col,
-            row,
-            right,
-            down,
-            linewidths=widths,
-            angles="xy",
-            scale_units="xy",
-            scale=1.35,
-            **style,
-        )
+        ax.quiver(col, row, right, down, linewidths=widths, **_ARROWS)
     area = (115 / max(np.shape(walls))) ** 2
     ax.scatter(starts[:, 1], starts[:, 0], s=area, color="#5BC98C", linewidths=0)
     ax.scatter(ends[:, 1], ends[:, 0], s=area / 3.5, color="#D7301F", linewidths=0, zorder=4)
@@ -124,7 +105,7 @@ def save_gif(
         scores = (
             policy(flat(situation.obs))
             if callable(policy)
-            else jax.numpy.asarray(policy)[situation.index]
+            else jnp.asarray(policy)[situation.index]
         )
         return masked(scores, situation.mask).argmax()
 
@@ -135,13 +116,7 @@ def save_gif(
         before = slot.state
         slot, last = step(jax.random.fold_in(key, number), slot)
         option = int(last.choice) - options.num_actions
-        colour = (
-            _GREY
-            if option < 0
-            else tuple(
-                map(int, colormaps["tab10"]((option % 9) + (option % 9 >= 7), bytes=True)[:3])
-            )
-        )
+        colour = _GREY if option < 0 else _SHADES[option % len(_SHADES)]
         trail += [(np.asarray(before.position), colour)] if isinstance(env, GridWorld) else []
         label = f"step {number}: " + ("primitive" if option < 0 else f"option #{option}")
         frames.append(_frame(env, params, slot.state, label, colour, trail))

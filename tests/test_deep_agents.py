@@ -69,6 +69,8 @@ def test_ppos_loss_by_hand_and_its_gradient_under_any_mask():
     assert loss == pytest.approx((0.5 * (1 + 9) - (1.2 - 1) - 0.1 * np.log(2)) / 2)
     assert np.isfinite(gradient).all()
     assert not gradient[~mask].any()
+    forced = batch._replace(log_prob=np.full(3, -500.0))  # as ez-greedy's choices can be
+    assert np.isfinite(jax.grad(ppo.loss)(logits, jnp.zeros(3), forced, PPO())).all()
 
 
 def test_each_epoch_deals_every_row_once_and_to_any_minibatch():

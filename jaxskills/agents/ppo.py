@@ -54,7 +54,8 @@ def loss(logits: jax.Array, value: jax.Array, batch: Batch, settings: PPO) -> ja
     advantage = centred / (jnp.sqrt(weight @ centred**2) + 1e-8)
     log_probs = jax.nn.log_softmax(masked(logits, batch.mask))
     chosen = (log_probs * jax.nn.one_hot(batch.choice, logits.shape[-1])).sum(axis=-1)
-    ratio = jnp.exp(jnp.where(batch.valid, chosen - batch.log_prob, 0))
+    # Capped, since exploration around the semi-MDP can force a choice of almost no probability.
+    ratio = jnp.exp(jnp.where(batch.valid, jnp.minimum(chosen - batch.log_prob, 10), 0))
     clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
     gain = jnp.minimum(ratio * advantage, clipped * advantage)
     entropy = -(jnp.exp(log_probs) * log_probs * batch.mask).sum(axis=-1)

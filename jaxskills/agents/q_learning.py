@@ -213,10 +213,8 @@ def _learn(
         def step(i: jax.Array, carry: tuple[_Values, jax.Array]) -> tuple[_Values, jax.Array]:
             values, state = carry
             action = jnp.int32(take(table.path, pending.state, pending.column, i))
-            done, alpha = (
-                jnp.where(i == 0, pending.column, -1),
-                settings.alpha * (1 - decay * steps),
-            )
+            done = jnp.where(i == 0, pending.column, -1)
+            alpha = settings.alpha * (1 - decay * steps)
             q, reached = intra_option.learn_step(
                 table, links, values.q, values.best, (state, action), done, alpha
             )

@@ -30,10 +30,8 @@ _ALL_CLUSTERS = dataclasses.replace(
 @functools.cache
 def solved_rooms(name: str, seed: int) -> tuple[Any, Solved]:
     """A map's source tasks, and Q-learning's greedy episodes on them."""
-    tasks, budget = (
-        rooms.tasks(name, "source", seed, rooms.SOURCE_TASKS),
-        rooms.setting(name).budget["default"],
-    )
+    tasks = rooms.tasks(name, "source", seed, rooms.SOURCE_TASKS)
+    budget = rooms.setting(name).budget["default"]
     key = key_for(seed, name, "discovery")
     return tasks, solve(
         [key], ENV, [tasks], [Primitives(4)], 0, budget, QLearning(), 0.99, Stopwatch()
@@ -96,10 +94,8 @@ def usefulness(folder: Path, seed: int) -> dict[str, Any]:
 
 
 def _draw(path: Path, name: str, seed: int, rows: Sequence[tuple[str, Round, np.ndarray]]) -> None:
-    walls, columns = (
-        np.asarray(solved_rooms(name, seed)[0].walls),
-        max(1, *(len(x[2]) for x in rows)),
-    )
+    walls = np.asarray(solved_rooms(name, seed)[0].walls)
+    columns = max(1, *(len(x[2]) for x in rows))
     figure = Figure(figsize=(2.3 * max(columns, 4), 2.6 * len(rows) + 0.3), layout="constrained")
     for axes, (label, found, ranks) in zip(
         figure.subplots(len(rows), columns, squeeze=False), rows, strict=True

@@ -4,6 +4,7 @@ import array
 import csv
 import itertools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -124,7 +125,7 @@ def _observed(names: list[str]) -> list[str]:
 
 
 def _label(cell: str, name: str, line: int) -> str:
-    label = " ".join(cell.casefold().split())
+    label = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
     if label in ("", "nan"):
         raise ValueError(f"line {line}: {name} is {'NaN' if label else 'empty'}")
     return label.removesuffix(".0")

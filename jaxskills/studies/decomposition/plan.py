@@ -78,15 +78,11 @@ def make_plan(name: str, config: DecompositionConfig, *files: Path | None) -> Pl
     sources, targets = {}, {}
     for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
         if not is_paper:
-            source, budget = (
-                Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma),
-                setting.budget,
-            )
+            source = Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma)
+            budget = setting.budget
         elif paper := setting.paper:
-            source, budget = (
-                Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0),
-                paper.budget,
-            )
+            source = Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0)
+            budget = paper.budget
         else:
             raise ValueError(f"the paper has no setting {setting.name}")
         source = sources[setting.source] = source._replace(

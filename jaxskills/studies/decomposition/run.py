@@ -9,8 +9,10 @@ import numpy as np
 from rich.progress import Progress
 
 from jaxskills import console, plots, statistics
+from jaxskills.agents.training import Result
 from jaxskills.agents.trajectories import follow_scores
 from jaxskills.dec_options import from_flax
+from jaxskills.inspection import list_options
 from jaxskills.statistics import Curves
 from jaxskills.studies import report
 from jaxskills.studies.config import family_of
@@ -79,102 +81,87 @@ def _worker(
     def work(seeds: Sequence[int]) -> list[_Seed]:
         done = [_Seed({}, {}, [], [], [], []) for _ in seeds]
         for source in rotated(plan.sources, seeds[0]):
-            found = transfer.discover(plan, source, seeds, clock)
+            found = dict(zip(seeds, transfer.discover(plan, source, seeds, clock), strict=True))
             bars.advance(discovering, len(seeds))
             for setting in (name for name, x in plan.targets.items() if x.source == source):
-                task = plan.study.test_task(setting)
                 for family in rotated(plan.families, seeds[0]):
-                    with clock("tables"):
-                        tables = [
-                            transfer.table_for(plan, family, *x, task)
-                            for x in zip(seeds, found, strict=True)
-                        ]
-                        tables = jax.device_get(tables)
-                    for method in (x for x in plan.methods if family_of(x) == family):
-                        learner = plan.targets[setting].learners[method]
-                        each = zip(seeds, found, tables, strict=True)
-                        test(
-                            setting,
-                            method,
-                            [
-                                transfer.Trial(s, x, key_for(s, setting, "test"), t, learner)
-                                for s, x, t in each
-                            ],
-                            done,
-                        )
-            for seed, discovery, record in zip(seeds, found, done, strict=True):
-                record.sources.append(keep(source, seed, discovery))
+                    test(setting, family, found, done)
+            for (seed, discovery), record in zip(found.items(), done, strict=True):
+                record.sources.append({"source": source, "seed": seed} | _account(discovery))
+                for note in record.sources[-1]["notes"]:
+                    bars.console.out(f"{source}, seed {seed}: {note}", highlight=False)
+                with clock("saving"):
+                    save(source, seed, discovery)
         return done
 
-    def keep(source: str, seed: int, found: transfer.Discovery) -> dict[str, Any]:
-        policies, episodes, attempts, steps = ([x[i] for x in found.sources] for i in range(4))
-        notes = [
-            f"source task {task} is left out: {attempts[task - 1] or 'earlier'} attempts did not "
-            "solve it"
-            for task, policy in enumerate(policies, start=1)
-            if policy is None
-        ]
-        lengths, carried = {}, {}
+    def save(source: str, seed: int, found: transfer.Discovery) -> None:
+        policies = [x.policy for x in found.sources]
+        episodes = [x.trajectories for x in found.sources]
         for family, chosen in found.options.items():
-            real = np.flatnonzero(chosen.levels)
-            lengths[family] = [
-                row.get("length") for k, row in enumerate(chosen.describe()) if k in real
-            ]
-            notes += [] if len(real) else [f"{family} has no options"]
-            if len(real) and not family.startswith("random-"):
-                with clock("saving"):
-                    report.save(
-                        folder,
-                        source,
-                        family,
-                        seed,
-                        chosen,
-                        {"policies": policies, "trajectories": episodes},
-                        bars,
-                    )
-        for (family, *_), (_, tries, solved, its_steps) in found.carried.items():
-            carried[family] = {"attempts": tries, "solved": solved, "steps": its_steps}
-            if not all(solved):
-                notes.append(
-                    f"{family} solved {sum(solved)} of {len(solved)} source tasks, and leaves out "
-                    "the rest"
-                )
-        for note in notes:
-            bars.console.out(f"{source}, seed {seed}: {note}", highlight=False)
-        counts = {"attempts": attempts, "steps": steps, "option_lengths": lengths, "notes": notes}
-        return {"source": source, "seed": seed, "carried": carried} | counts
+            if np.any(chosen.levels) and not family.startswith("random-"):
+                sources = {"policies": policies, "trajectories": episodes}
+                report.save(folder, source, family, seed, chosen, sources, bars)
 
-    def test(setting: str, method: str, trials: list[transfer.Trial], done: list[_Seed]) -> None:
-        task, learned = (
-            plan.study.test_task(setting),
-            transfer.learn(plan, setting, method, trials, clock),
-        )
-        for (seed, _, _, table, _), (curves, result), record in zip(
-            trials, learned, done, strict=True
-        ):
-            visits, where = (
-                np.asarray(result.visits),
-                {"setting": setting, "method": method, "seed": seed},
-            )
-            record.curves[setting, method] = curves
-            record.steps.append(int(result.steps))
-            if result.diverged:
-                record.diverged.append(where)
-                bars.console.out(
-                    f"{setting}, seed {seed}: {method} diverged, and stopped learning",
-                    highlight=False,
-                )
-            with clock("figures"):
-                record.cells[setting, method] = figures.cell_visits(env, task, table, visits)
-                if seed == plan.seeds[0] and method in shown and not result.diverged:
-                    episode = follow_scores(table, from_flax(result.params).scores_of(table.obs))
-                    path, title = (
-                        folder / f"episode-{setting}.png",
-                        f"{method}, {setting}, seed {seed}",
-                    )
-                    figures.draw_episode(path, env, task, table, episode, title)
-            if table.levels.any():
-                record.usage.append(report.option_usage(table, visits.sum(axis=0), **where))
-        bars.advance(learning, len(trials))
+    def test(setting: str, family: str, found: dict[int, Any], done: list[_Seed]) -> None:
+        """Each learner that the family has, on the same tables."""
+        task = plan.study.test_task(setting)
+        with clock("tables"):
+            tables = {x: transfer.table_for(plan, family, x, found[x], task) for x in found}
+            tables = jax.device_get(tables)
+        for method in (x for x in plan.methods if family_of(x) == family):
+            learner = plan.targets[setting].learners[method]
+            trials = [
+                transfer.Trial(x, found[x], key_for(x, setting, "test"), tables[x], learner)
+                for x in found
+            ]
+            learned = transfer.learn(plan, setting, method, trials, clock)
+            for trial, (curves, result), record in zip(trials, learned, done, strict=True):
+                record.curves[setting, method] = curves
+                keep(setting, method, task, trial, result, record)
+            bars.advance(learning, len(trials))
+
+    def keep(
+        setting: str, method: str, task: Any, trial: transfer.Trial, result: Result, record: _Seed
+    ) -> None:
+        seed, table, visits = trial.seed, trial.table, np.asarray(result.visits)
+        where = {"setting": setting, "method": method, "seed": seed}
+        title = f"{method}, {setting}, seed {seed}"
+        record.steps.append(int(result.steps))
+        if table.levels.any():
+            record.usage.append(report.option_usage(table, visits.sum(axis=0), **where))
+        if result.diverged:
+            record.diverged.append(where)
+            bars.console.out(f"{title} diverged, and stopped learning", highlight=False)
+        with clock("figures"):
+            record.cells[setting, method] = figures.cell_visits(env, task, table, visits)
+            if seed == plan.seeds[0] and method in shown and not result.diverged:
+                episode = follow_scores(table, from_flax(result.params).scores_of(table.obs))
+                path = folder / f"episode-{setting}.png"
+                figures.draw_episode(path, env, task, table, episode, title)
 
     return work
+
+
+def _account(found: transfer.Discovery) -> dict[str, Any]:
+    """What became of a seed's source tasks, with notes on all that went wrong."""
+    notes = [
+        f"source task {task} is left out: {x.attempts or 'earlier'} attempts did not solve it"
+        for task, x in enumerate(found.sources, start=1)
+        if x.policy is None
+    ]
+    lengths, carried = {}, {}
+    for family, chosen in found.options.items():
+        lengths[family] = [row.get("length") for row in list_options(chosen)]
+        if not lengths[family]:
+            notes.append(f"{family} has no options")
+    for (family, *_), (_, attempts, solved, steps) in found.carried.items():
+        carried[family] = {"attempts": attempts, "solved": solved, "steps": steps}
+        if unsolved := solved.count(False):
+            notes.append(f"{family} leaves out {unsolved} source tasks that it did not solve")
+    return {
+        "attempts": [x.attempts for x in found.sources],
+        "steps": [x.steps for x in found.sources],
+        "option_lengths": lengths,
+        "carried": carried,
+        "notes": notes,
+    }

@@ -75,10 +75,8 @@ def make_plan(name: str, config: NavigationConfig, *files: Path | None) -> Plan:
     tuned = Tuned(name, study.TUNED if config.recipe == "default" else None, files)
     settings = [study.setting(x.lower()) for x in config.settings or study.SETTINGS]
     before = earlier.load(name, config, study, dict.fromkeys(x.source for x in settings))
-    max_steps, test_tasks = (
-        config.max_steps or study.MAX_STEPS,
-        config.test_tasks or study.TEST_TASKS,
-    )
+    max_steps = config.max_steps or study.MAX_STEPS
+    test_tasks = config.test_tasks or study.TEST_TASKS
     if (before.config.get("max_steps") or max_steps) != max_steps:
         raise ValueError(
             f"{config.source_from} has the time limit {before.config['max_steps']}, and this run "

@@ -169,10 +169,8 @@ def learn(
     if method == "ez-greedy":  # which takes over the learner's own exploration
         around = ez_greedy(None, ENV.num_actions, learner.epsilon, plan.baselines.zeta)  # type: ignore[arg-type]
         around = jax.tree.map(lambda x: np.broadcast_to(x, (len(shortest[0]), *x.shape)), around)
-        smdps, learner = (
-            [around.replace(plain=x) for x in tables],
-            dataclasses.replace(learner, epsilon=0.0),
-        )
+        smdps = [around.replace(plain=x) for x in tables]
+        learner = dataclasses.replace(learner, epsilon=0.0)
     scored = []
     for result, fewest in zip(
         q_learning.train_together(keys, smdps, learner, steps), shortest, strict=True
