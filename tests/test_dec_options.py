@@ -1,5 +1,6 @@
 import functools
 import itertools
+import json
 import math
 
 import chex
@@ -250,6 +251,18 @@ def test_options_run_their_sub_policy_for_their_length_and_can_be_saved(combo, s
         assert table.next_state[table.start, 3 + option] == state
     options.save(tmp_path, found)
     chex.assert_trees_all_equal(options.load(tmp_path), found)
+
+
+def test_version_1_of_a_set_and_its_sources_still_opens(solved, tmp_path):
+    found = dec_options.discover(*solved)
+    options.save(tmp_path, found, solved[1][0])
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    for part, added in (("options", ["saved"]), ("sources", ["task", "success", "num_actions"])):
+        fields = {k: x for k, x in manifest[part]["fields"].items() if k not in added}
+        manifest[part] |= {"version": 1, "fields": fields}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    chex.assert_trees_all_equal(options.load(tmp_path), found.replace(saved=None))
+    chex.assert_trees_all_equal(options.load_sources(tmp_path), solved[1][0])
 
 
 def test_the_search_comes_near_enumeration_and_both_beat_whole_policies(solved):

@@ -10,6 +10,7 @@ import envs_jax
 from jaxskills import options, studies
 from jaxskills.agents import training
 from jaxskills.cli import main
+from jaxskills.commands.arguments import read_arguments
 from jaxskills.studies import combogrid, crossing
 from jaxskills.studies.config import FIRST_TUNING_SEED, STUDIES, DecompositionConfig
 from jaxskills.studies.decomposition import figures, tuning
@@ -122,6 +123,9 @@ def test_a_sweep_compiles_once_records_divergence_and_can_be_loaded(small_run, t
         .learners
     )
     assert (learners["ppo/flat"].learning_rate, learners["ppo/flat"].value_weight) == (0.002, 0.5)
+    assert (
+        read_arguments(["crossing", "--config", str(tmp_path / "a.json")])["tuned"].name == "a.json"
+    )
     with pytest.raises(ValueError, match="was tuned for crossing, not combogrid"):
         make_plan("combogrid", DecompositionConfig(), tmp_path / "a.json")
 

@@ -50,6 +50,8 @@ class Parser(argparse.ArgumentParser):
             entries = loads(path.read_text(encoding="utf-8-sig"))
             if not isinstance(entries, dict):
                 raise ValueError("it must map the names of flags to values")
+            if isinstance(entries.get("settings"), dict):  # what a sweep writes
+                return {"tuned": path}
             words = [word for entry in entries.items() for word in self._words(*entry)]
             return vars(self.parse_args(words))
         except ValueError as error:
