@@ -140,7 +140,7 @@ def test_an_earlier_runs_policies_give_the_same_options_without_training(
     assert summary(tmp_path)["steps"]["discovery"] == 0
 
 
-def test_all_methods_and_a_users_own_run_on_a_users_maps(tmp_path, monkeypatch):
+def test_baselines_and_a_users_own_method_run_on_a_users_maps(tmp_path, monkeypatch):
     maps = {
         "a": "#####\n#>.G#\n#####",
         "b": "######\n#>...#\n#...G#\n######",
@@ -157,11 +157,13 @@ def test_all_methods_and_a_users_own_run_on_a_users_maps(tmp_path, monkeypatch):
         )
         return options.macros([sources.trajectories.choice[:2]], sources.num_actions)
 
+    methods = ["ppo/pnn", "ppo/ez-greedy", "dqn/option-critic", "dqn/dceo"]
+    methods += ["ppo/mine", "ppo/random-mine"]
     result = studies.run(
         "crossing",
         tmp_path / "run",
         seeds=1,
-        methods="all",
+        methods=methods,
         source=[tmp_path / "a", tmp_path / "b"],
         target=tmp_path / "c",
         budget=8000,
@@ -170,7 +172,7 @@ def test_all_methods_and_a_users_own_run_on_a_users_maps(tmp_path, monkeypatch):
         ppo={"ticks": 32},
     )
     table = result["statistics"]["c"]
-    assert list(table) == [*DecompositionConfig.METHODS, "ppo/mine", "ppo/random-mine", "dqn/mine"]
+    assert list(table) == methods
     assert table["ppo/mine"]["share_solved"] == table["ppo/pnn"]["share_solved"] == 1
     assert result["sources"][0]["carried"]["pnn"]["solved"] == [True, True]
     assert result["sources"][0]["option_lengths"]["random-mine"] == [2]

@@ -64,7 +64,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
         save(tmp_path / "set", macros([[1]], 4))
     with pytest.raises(FileExistsError, match="not a saved option set"):
         save(tmp_path, macros([[1]], 4), overwrite=True)
-    with pytest.raises(TypeError, match=r"cannot save a builtins\.object"):
+    with pytest.raises(TypeError, match="cannot save the class object"):
         save(tmp_path / "set", macros([[1]], 4), sources=object(), overwrite=True)
     assert load(tmp_path / "set").actions.tolist() == [[0]]
     save(tmp_path / "set", macros([[1]], 4), overwrite=True)

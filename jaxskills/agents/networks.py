@@ -96,7 +96,9 @@ def optimiser(settings: Any) -> optax.GradientTransformation:
 
     def clip(gradient: jax.Array, _: Any) -> jax.Array:
         norm = jnp.sqrt(jnp.dot(gradient, gradient))
-        return gradient * jnp.minimum(1, settings.max_grad_norm / (norm + 1e-12))
+        scale = jnp.minimum(1, settings.max_grad_norm / (norm + 1e-12))
+        # A norm that overflows must show as divergence, and not quietly stop all learning.
+        return gradient * jnp.where(jnp.isfinite(norm), scale, jnp.nan)
 
     return optax.chain(optax.stateless(clip), optax.adam(settings.learning_rate, eps=1e-5))
 

@@ -143,7 +143,7 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
             described = {name: _describe(item, arrays) for name, item in fields.items()}
             return {"kind": kind, "version": entry.version, "fields": described}
     raise TypeError(
-        f"cannot save a {_name(type(value))}: its dataclass needs jaxskills.options.register"
+        f"cannot save the class {_name(type(value))}: it needs jaxskills.options.register"
     )
 
 
