@@ -185,7 +185,6 @@ def _learn(
     values = _first_values(smdp, first, settings.epsilon, seed)
     reset_key, world_key, evaluation_key = jax.random.split(key, 3)
     decay = settings.anneal_alpha / marks[-1]
-
     inside = links is not None
 
     def act(values: _Values, decision: jax.Array, slots: Any, steps: jax.Array) -> tuple[Any, ...]:

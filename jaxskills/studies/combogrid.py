@@ -16,7 +16,7 @@ from jaxskills.studies.decomposition.study import (
     paper_ppo,
     paper_values,
 )
-from jaxskills.studies.planning import POOL, Grid, square_side
+from jaxskills.studies.planning import Grid, square_side
 from jaxskills.studies.seeding import key_for
 
 SETTINGS = ("3x3", "4x4", "5x5", "6x6")
@@ -99,7 +99,7 @@ def setting(name: str) -> Setting:
             paper_dqn((32, 64)),
             paper_values(_PAPER_PPO[size], _PAPER_DQN[size]),
         )
-    return Setting(name, name, POOL, 200_000 * (size - 2), 120_000 * size, paper)
+    return Setting(name, name, "all sizes", 200_000 * (size - 2), 120_000 * size, paper)
 
 
 def source_tasks(source: str) -> list[ComboParams]:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from jaxskills.studies.config import STUDIES, check_name
 
-POOL = "all sizes"  # in place of a setting's name, where a study's are tuned as one
 T = TypeVar("T")
 Grid = Mapping[str, Sequence[Any]]
 
@@ -43,7 +42,11 @@ def changed(settings: T, changes: Mapping[str, Any]) -> T:
 class Tuned:
     """Tuned values: those that ship for a study, under those of any files that a sweep wrote."""
 
-    def __init__(self, study: str, shipped: str | None, files: Sequence[Path | None]) -> None:
+    def __init__(
+        self, study: str, shipped: str | None, files: Sequence[Path | None], pooled: bool = False
+    ) -> None:
+        """`pooled` says that the settings were tuned as one, so that none borrows its values."""
+        self._pooled = pooled
         ours = [resources.files(__package__) / "tuned" / f"{shipped}.json"] if shipped else []
         self._files = {
             file: _read_tuned(file, shipped if file in ours else study)
@@ -59,7 +62,7 @@ class Tuned:
         """`base` with the method's tuned values, if there are any."""
         for file, setting, entry in self._entries(settings):
             if method in entry["methods"]:
-                self._borrowed |= setting not in (settings[0], POOL)
+                self._borrowed |= setting != settings[0] and not self._pooled
                 try:
                     return changed(base, entry["methods"][method]["learner"])
                 except (KeyError, TypeError, ValueError) as error:

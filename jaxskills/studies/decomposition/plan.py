@@ -74,7 +74,7 @@ def make_plan(name: str, config: DecompositionConfig, *files: Path | None) -> Pl
     study = Maps(study, config) if config.source or config.target else study
     methods, is_paper = config.chosen_methods(), config.recipe == "paper"
     selection = changed(PAPER_DEC_OPTIONS if is_paper else DecOptions(), config.dec_options)
-    tuned = Tuned(name, None if is_paper else name, files)
+    tuned = Tuned(name, None if is_paper else name, files, study.POOLED)
     sources, targets = {}, {}
     for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
         if not is_paper:
