@@ -241,7 +241,7 @@ def test_wrap():
         (lambda: wrap(ROOM_ENV, Reluctant(4, obs_shape=(5,))), r"\(5,\).*\(51,\)"),
         (lambda: wrap(gymnax.make("Pendulum-v1")[0], macros([], 1)), "continuous"),
         (lambda: tabulate(ROOM_ENV, ROOM_PARAMS, Dither(4)), "Dither is random"),
-        (lambda: tabulate(*gymnax.make("CartPole-v1"), macros([], 2)), "has no table"),
+        (lambda: tabulate(*gymnax.make("CartPole-v1"), macros([], 2)), "use the Executor"),
     ],
 )
 def test_bad_input(make, cause):

@@ -86,7 +86,7 @@ def test_the_bias_anneals_as_in_the_paper():
 @pytest.mark.parametrize("repeats", [1, 7])
 def test_choices_follow_the_epsilon_greedy_law(epsilon, repeats):
     row = np.tile([-1, 2, -np.inf, 2, 0, 2], repeats).astype(np.float32)
-    bits = q_learning._random_bits(jnp.uint32(7), jnp.arange(60_000))
+    bits = hardware.random_bits(jnp.uint32(7), jnp.arange(60_000))
     best, columns = jax.vmap(lambda b: q_learning.epsilon_greedy(row[None], 0, epsilon, b))(bits)
     chance = (epsilon * np.isfinite(row) / 5 + (1 - epsilon) * (row == 2) / 3) / repeats
     counts = np.bincount(columns, minlength=len(row))
