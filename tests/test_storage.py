@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -110,3 +112,13 @@ def test_a_set_that_is_cut_short_or_missing(tmp_path):
 def test_a_kind_has_one_class():
     with pytest.raises(ValueError, match="already belongs"):
         register("macros")(Renamed)
+
+
+def test_every_kind_of_ours_is_found_in_a_fresh_process():
+    files = (Path(__file__).parents[1] / "jaxskills").rglob("*.py")
+    kinds = sorted(
+        x for file in files for x in re.findall(r'@register\(\s*"(.*?)"', file.read_text("utf-8"))
+    )
+    assert {"agents/trajectories", "baselines/graph-options", "joined"} <= set(kinds)
+    code = f"from jaxskills.options.storage import _find; list(map(_find, {kinds}))"
+    subprocess.run([sys.executable, "-c", code], check=True)

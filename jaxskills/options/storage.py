@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -176,15 +177,15 @@ def _build(description: Any, arrays: Mapping[str, Any]) -> Any:
 
 
 def _find(kind: str) -> _Kind:
-    # The kind "fracos/hierarchy" registers itself when `jaxskills.fracos` is imported.
-    package, slash, _ = kind.partition("/")
-    if (
-        slash
-        and package.isidentifier()
-        and package[0] != "_"
-        and importlib.util.find_spec(f"jaxskills.{package}")
-    ):
-        importlib.import_module(f"jaxskills.{package}")
+    # Ours register themselves on import: "fracos/nearest" with its package, and
+    # "agents/trajectories" with its module.
+    if re.fullmatch(r"[a-z]\w*/[a-z][\w-]*", kind):
+        package, name = kind.replace("-", "_").split("/")
+        for module in (f"jaxskills.{package}", f"jaxskills.{package}.{name}"):
+            if kind in _KINDS or not importlib.util.find_spec(module):
+                break
+            if not hasattr(importlib.import_module(module), "__path__"):
+                break
     if kind not in _KINDS:
         raise ValueError(f"unknown kind {kind!r}: import the module that registers it, then load")
     return _KINDS[kind]
