@@ -11,9 +11,9 @@ from jaxskills import console
 from jaxskills.options import OptionSet
 
 
-def share_available(options: OptionSet, obs: Any, index: Any = None) -> np.ndarray:
+def share_available(options: OptionSet, obs: Any) -> np.ndarray:
     """The share of the states in which each option can start, [options]."""
-    index = np.full(len(obs), -1, np.int32) if index is None else index
+    index = np.full(len(obs), -1, np.int32)  # the states belong to no table
     return np.asarray(_available(options, obs, index)).mean(axis=0)
 
 

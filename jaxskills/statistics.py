@@ -50,6 +50,13 @@ def steps_to_solve(curves: Curves) -> tuple[NDArray[np.integer], NDArray[np.bool
     return np.where(solved, curves.steps[streak.argmax(axis=-1)], curves.steps[-1]), solved
 
 
+def _bootstrap(samples: tuple[Any, ...], statistic: Callable[..., Any]) -> Floats:
+    result = stats.bootstrap(
+        samples, statistic, n_resamples=1000, batch=100, method="percentile", rng=0
+    )
+    return np.array(result.confidence_interval)
+
+
 def interval(statistic: Callable[[NDArray[np.integer]], Any], seeds: int) -> Floats | None:
     """A 95% percentile bootstrap interval over seeds, [2, ...], or None for a single seed.
 
@@ -57,15 +64,10 @@ def interval(statistic: Callable[[NDArray[np.integer]], Any], seeds: int) -> Flo
     """
     if seeds < 2:
         return None
-    result = stats.bootstrap(
+    return _bootstrap(
         (np.arange(seeds),),
         lambda picks, axis: statistic(picks.astype(int)),
-        n_resamples=1000,
-        batch=100,
-        method="percentile",
-        rng=0,
     )
-    return np.array(result.confidence_interval)
 
 
 def stratified_interval(scores: Floats, statistic: Callable[..., Any] = iqm) -> Floats | None:
@@ -75,15 +77,10 @@ def stratified_interval(scores: Floats, statistic: Callable[..., Any] = iqm) -> 
     """
     if len(scores) < 2:
         return None
-    result = stats.bootstrap(
+    return _bootstrap(
         tuple(np.transpose(scores)),
         lambda *strata, axis: statistic(np.concatenate(strata, axis), axis=axis),
-        n_resamples=1000,
-        batch=100,
-        method="percentile",
-        rng=0,
     )
-    return np.array(result.confidence_interval)
 
 
 def probability_of_beating(scores: Any, others: Any) -> float:
