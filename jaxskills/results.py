@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxskills.statistics import Curves, iqm
+from jaxskills.studies.config import learner_of
 
 COLUMNS = ("setting", "method", "seed", "task", "steps", "decisions", "return", "length", "solved")
 # All that `--overwrite` may remove.
@@ -147,12 +148,10 @@ def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
     def curves(setting: str, method: str) -> Curves:
         table = np.reshape(rows[setting, method], (-1, len(COLUMNS) - 2))
         _, _, steps, decisions, returns, length, solved = table[np.lexsort(table.T[2::-1])].T
-        shape = config["seeds"], config["settings"][setting].get("tasks", 1), len(np.unique(steps))
-        if (
-            len(steps) == 0
-            or len(steps) != np.prod(shape)
-            or steps[-1] != config["settings"][setting]["budget"]
-        ):
+        target = config["settings"][setting]
+        shape = config["seeds"], target.get("tasks", 1), len(np.unique(steps))
+        budget = target.get(f"{learner_of(method)}_budget", target["budget"])
+        if len(steps) == 0 or len(steps) != np.prod(shape) or steps[-1] != budget:
             raise ValueError(f"{path} is cut short: it lacks rows of {method} in {setting}")
         fields = decisions.astype(int), returns, length.astype(int), solved > 0
         return Curves(np.unique(steps).astype(int), *(x.reshape(shape) for x in fields))

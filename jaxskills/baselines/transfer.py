@@ -210,21 +210,37 @@ def learn_in_turn(
     patience: int = 0,
 ) -> Carried:
     """Take a model through the source tasks. One that no attempt solves leaves it unchanged."""
+    return learn_each_in_turn([key], kind, tasks, settings, evaluate_at, patience)[0]
+
+
+def learn_each_in_turn(
+    keys: Sequence[jax.Array],
+    kind: type[Transferring],
+    tasks: Sequence[SemiMDP],
+    settings: PPO,
+    evaluate_at: Any,
+    patience: int = 0,
+) -> list[Carried]:
+    """`learn_in_turn` for each key, side by side on an accelerator."""
     example = training.example(tasks[0])
-    networks = ppo.networks_for(settings, example.mask.size)
-    model = kind.begin(jax.random.fold_in(key, 0), example.obs.size, networks, len(tasks))
-    attempts, solved, steps = [], [], 0
-    for task_key, task in zip(
-        jax.random.split(jax.random.fold_in(key, 1), len(tasks)), tasks, strict=True
-    ):
+    start = example.obs.size, ppo.networks_for(settings, example.mask.size), len(tasks)
+    each = [Carried(kind.begin(jax.random.fold_in(key, 0), *start), [], [], 0) for key in keys]
+    task_keys = [jax.random.split(jax.random.fold_in(key, 1), len(tasks)) for key in keys]
+
+    def train(key: jax.Array, task: SemiMDP, model: Transferring) -> training.Result:
+        return ppo.train(key, task, settings, evaluate_at, patience, model)
+
+    for number, task in enumerate(tasks):
+        each = [x._replace(attempts=[*x.attempts, 0], solved=[*x.solved, False]) for x in each]
         for attempt in range(1, ATTEMPTS + 1):
-            result = ppo.train(
-                jax.random.fold_in(task_key, attempt), task, settings, evaluate_at, patience, model
-            )
-            steps += int(result.steps)
-            if result.curve.terminated[-1]:
-                model = model.after(jax.device_get(result.weights))
-                break
-        attempts.append(attempt)
-        solved.append(bool(result.curve.terminated[-1]))
-    return Carried(model, attempts, solved, steps)
+            unsolved = [i for i, x in enumerate(each) if not x.solved[-1]]
+            runs = [
+                (jax.random.fold_in(task_keys[i][number], attempt), task, each[i].model)
+                for i in unsolved
+            ]
+            for i, result in zip(unsolved, training.train_each(train, runs), strict=True):
+                model, attempts, solved, steps = each[i]
+                attempts[-1], solved[-1] = attempt, bool(result.curve.terminated[-1])
+                model = model.after(result.weights) if solved[-1] else model
+                each[i] = Carried(model, attempts, solved, steps + int(result.steps))
+    return each

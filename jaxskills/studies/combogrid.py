@@ -70,6 +70,7 @@ _PAPER_DQN = {
     5: [(0.7, 0.001), (4, 0.0001), (1.0, 0.001), (5, 0.7, 0.001)],
     6: [(0.7, 0.001), (2, 0.005), (0.7, 0.001), (3, 0.9, 0.0001)],
 }
+_PAPER_DQN_BUDGETS = {3: 110_000, 4: 240_000, 5: 270_000, 6: 600_000}
 _SOURCE_FIELDS = "actors", "ticks", "epochs", "learning_rate", "entropy", "clip"
 _PAPER_SOURCES = {
     3: (600_000, 4, 128, 8, 0.001, 0.1, 0.1),
@@ -93,6 +94,7 @@ def setting(name: str) -> Setting:
         source_budget, *values = _PAPER_SOURCES[size]
         paper = Paper(
             60_000 if size <= 4 else 120_000,
+            _PAPER_DQN_BUDGETS[size],
             int(source_budget),
             paper_ppo((6,), 200, **dict(zip(_SOURCE_FIELDS, values, strict=True))),
             paper_ppo((16,), 200),

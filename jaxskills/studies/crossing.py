@@ -67,7 +67,7 @@ def setting(name: str) -> Setting:
     check_name("setting", name, SETTINGS)
     values = paper_values(_PAPER_PPO[SETTINGS.index(name)], _PAPER_DQN[SETTINGS.index(name)])
     learners = _PAPER_SOURCE, paper_ppo((50,) * 3, 256), paper_dqn((200,) * 3)
-    paper = Paper(120_000, 600_000, *learners, values)
+    paper = Paper(120_000, 750_000, 600_000, *learners, values)
     return Setting(name, "simple-crossing", name, _BUDGETS[name], 600_000, paper)
 
 

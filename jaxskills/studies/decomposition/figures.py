@@ -29,7 +29,7 @@ def cell_visits(env: GridWorld, task: Any, table: Table, visits: NDArray[np.inte
     return counts
 
 
-def draw_visits(path: Path, task: Any, cells: Mapping[str, Any], budget: int) -> None:
+def draw_visits(path: Path, task: Any, cells: Mapping[str, Any]) -> None:
     """A row for each method and a column for each period of training."""
     figure = Figure(figsize=(2 * len(PERIODS) + 1.6, 1.9 * len(cells) + 0.5), layout="constrained")
     axes = figure.subplots(len(cells), len(PERIODS), squeeze=False)
@@ -44,7 +44,7 @@ def draw_visits(path: Path, task: Any, cells: Mapping[str, Any], budget: int) ->
                 ax.plot(c, r, mark, color="#00B5D8", markersize=5)
             ax.set(xticks=[], yticks=[])
     for ax, first, last in zip(axes[0], (0, *PERIODS), PERIODS, strict=False):
-        ax.set_title(f"steps {first * budget / 1e3:.0f}k to {last * budget / 1e3:.0f}k", fontsize=9)
+        ax.set_title(f"{first:.0%} to {last:.0%} of the steps", fontsize=9)
     label = "visits over all seeds, against an even spread (dot: start, star: goal)"
     figure.colorbar(image, ax=axes, label=label, aspect=40)
     figure.savefig(path, dpi=100, bbox_inches="tight")

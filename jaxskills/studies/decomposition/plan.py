@@ -46,7 +46,11 @@ class Target(NamedTuple):
 
     source: str
     budget: int
+    dqn_budget: int  # the paper gives DQN more
     learners: dict[str, PPO | DQN]  # by method
+
+    def budget_of(self, method: str) -> int:
+        return self.dqn_budget if learner_of(method) == "dqn" else self.budget
 
 
 class Plan(NamedTuple):
@@ -79,10 +83,10 @@ def make_plan(name: str, config: DecompositionConfig, *files: Path | None) -> Pl
     for setting in map(study.setting, map(str.lower, config.settings or study.SETTINGS)):
         if not is_paper:
             source = Source(SOURCE_LEARNER, setting.source_budget, PATIENCE, config.gamma)
-            budget = setting.budget
+            budgets = setting.budget, setting.budget
         elif paper := setting.paper:
             source = Source(paper.source_learner, paper.source_budget, patience=0, gamma=1.0)
-            budget = paper.budget
+            budgets = paper.budget, paper.dqn_budget
         else:
             raise ValueError(f"the paper has no setting {setting.name}")
         source = sources[setting.source] = source._replace(
@@ -96,11 +100,12 @@ def make_plan(name: str, config: DecompositionConfig, *files: Path | None) -> Pl
                 tuned.learner((setting.name, setting.tuned_as), method, base),
                 flags_for(config, method),
             )
-        target = targets[setting.name] = Target(setting.source, config.budget or budget, learners)
+        budget, dqn_budget = (config.budget or x for x in budgets)
+        target = targets[setting.name] = Target(setting.source, budget, dqn_budget, learners)
         selection.check_units(sum(source.learner.policy_layers))
         check_budget(source.budget, source.learner)
-        for learner in learners.values():
-            check_budget(target.budget, learner)
+        for method, learner in learners.items():
+            check_budget(target.budget_of(method), learner)
     for kind, field in _EXTENDED.values():
         changed(kind(), getattr(config, field))
     seeds = range(config.first_seed, config.first_seed + config.seeds)

@@ -57,10 +57,10 @@ def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
     }
     with clock("figures"):
         plots.learning_curves(folder / "curves-decisions.png", curves, against_decisions=True)
-        for setting, target in plan.targets.items():
+        for setting in plan.targets:
             cells = {m: sum(seed.cells[setting, m] for seed in seeds) for m in plan.methods}
             task = plan.study.test_task(setting)
-            figures.draw_visits(folder / f"visits-{setting}.png", task, cells, target.budget)
+            figures.draw_visits(folder / f"visits-{setting}.png", task, cells)
     return report.write(folder, plan.seeds, curves, details, clock)
 
 

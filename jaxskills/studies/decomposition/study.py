@@ -17,6 +17,7 @@ class Paper(NamedTuple):
     """A setting in the paper's tables, and its source tasks in the authors' program."""
 
     budget: int
+    dqn_budget: int  # the last tick of its figure's axis, since the paper states none
     source_budget: int
     source_learner: PPO
     ppo: PPO

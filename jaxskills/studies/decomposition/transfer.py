@@ -146,21 +146,17 @@ def learn(
     patience: int = 0,
 ) -> list[tuple[Curves, training.Result]]:
     """Learn each trial's task. It counts as solved where the greedy policy ends it."""
-    source, budget, _ = plan.targets[setting]
-    steps, runs = evaluation_steps(budget, _FIRST_EVALUATION), []
-    for trial in trials:
+    target, family = plan.targets[setting], family_of(method)
+    steps, runs = evaluation_steps(target.budget_of(method), _FIRST_EVALUATION), []
+    with clock("source learning"):
+        models = _carried(plan, target.source, family, trials) if family in CARRIERS else []
+    for number, trial in enumerate(trials):
         smdp: Any = trial.table
         if isinstance(trial.learner, EzPPO):
             smdp = ez_greedy(
                 smdp, plan.study.world().num_actions, trial.learner.epsilon, plan.baselines.zeta
             )
-        with clock("source learning"):
-            model = (
-                [_carried(plan, source, family_of(method), trial).model]
-                if family_of(method) in CARRIERS
-                else []
-            )
-        runs.append((trial.key, smdp, trial.learner, *model))
+        runs.append((trial.key, smdp, trial.learner, *models[number : number + 1]))
 
     def train(key: jax.Array, smdp: Any, learner: PPO | DQN, *model: Any) -> training.Result:
         return _TRAINERS.get(type(learner), ppo.train)(key, smdp, learner, steps, patience, *model)
@@ -173,14 +169,26 @@ def learn(
     ]
 
 
-def _carried(plan: Plan, source: str, family: str, trial: Trial) -> carrying.Carried:
-    """The method's networks after the source tasks, learned as source policies are."""
-    layers = {name: getattr(trial.learner, name) for name in ("policy_layers", "critic_layers")}
-    found, which = trial.found, (family, *layers.values())
-    if which not in found.carried:
-        learner, budget, patience, _ = plan.sources[source]
-        key, marks = key_for(trial.seed, source, family), source_policies.evaluations(budget)
-        found.carried[which] = carrying.learn_in_turn(
-            key, CARRIERS[family], found.tables, changed(learner, layers), marks, patience
+def _carried(
+    plan: Plan, source: str, family: str, trials: Sequence[Trial]
+) -> list[carrying.Transferring]:
+    """Each trial's networks after the source tasks, which are learned as source policies are."""
+    learner, budget, patience, _ = plan.sources[source]
+    kinds = [(family, x.learner.policy_layers, x.learner.critic_layers) for x in trials]
+    for kind in dict.fromkeys(kinds):
+        lacking = {
+            trial.seed: trial.found
+            for trial, its in zip(trials, kinds, strict=True)
+            if its == kind and kind not in trial.found.carried
+        }
+        learned = carrying.learn_each_in_turn(
+            [key_for(seed, source, family) for seed in lacking],
+            CARRIERS[family],
+            trials[0].found.tables,
+            changed(learner, {"policy_layers": kind[1], "critic_layers": kind[2]}),
+            source_policies.evaluations(budget),
+            patience,
         )
-    return found.carried[which]
+        for found, carried in zip(lacking.values(), learned, strict=True):
+            found.carried[kind] = carried
+    return [x.found.carried[kind].model for x, kind in zip(trials, kinds, strict=True)]

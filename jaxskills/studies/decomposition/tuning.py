@@ -35,7 +35,7 @@ def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Poi
                 target.learners[method], its_grid, fixed
             )
             for learner in learners:
-                check_budget(target.budget, learner)
+                check_budget(target.budget_of(method), learner)
     return tried
 
 
