@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
+_ROWS_AT_ONCE = 8
 
 
 def on_cpu() -> bool:
@@ -79,6 +81,34 @@ def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees, for a scalar condition."""
     result: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
     return result
+
+
+def in_batches(function: Callable[..., T], size: int, *columns: Any) -> T:
+    """`function` on `size` rows at a time, so that it compiles once, with results in NumPy."""
+    rows = len(columns[0])
+    batches = np.resize(np.arange(rows), (-(-rows // size), size))
+    parts = [function(*(column[batch] for column in columns)) for batch in batches]
+    joined: T = jax.tree.map(lambda *x: np.concatenate(x)[:rows], *parts)
+    return joined
+
+
+def only_where(needed: jax.Array, function: Callable[[Any], T], batch: Any) -> T:
+    """`function(batch)` in the rows that are `needed`. The other rows hold zeros or their values.
+
+    If none is needed it is not run. A CPU also skips the other rows, a few at a time.
+    """
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, batch))
+    size = len(needed)
+    if not on_cpu() or size <= _ROWS_AT_ONCE:
+        return lax.cond(needed.any(), function, lambda _: blank, batch)
+    order = jnp.flatnonzero(needed, size=size + _ROWS_AT_ONCE, fill_value=size)
+
+    def some(turn: jax.Array, filled: T) -> T:
+        rows = lax.dynamic_slice_in_dim(order, turn * _ROWS_AT_ONCE, _ROWS_AT_ONCE)
+        values = function(jax.tree.map(lambda x: x[rows], batch))
+        return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), filled, values)
+
+    return lax.fori_loop(0, -(-needed.sum() // _ROWS_AT_ONCE), some, blank)
 
 
 def random_bits(seed: jax.Array, counter: Any) -> jax.Array:

@@ -96,13 +96,7 @@ class Fracos:
 
     def check_depth(self, depth: int) -> None:
         """Refuse a hierarchy whose top options would be too long to tabulate."""
-        if not 1 <= depth <= MAX_DEPTH:
-            raise ValueError(f"depth must be from 1 to {MAX_DEPTH}, not {depth}")
-        if self.chain_length**depth > MAX_OPTION_LENGTH:
-            raise ValueError(
-                f"chain_length {self.chain_length} at depth {depth} makes options of "
-                f"{self.chain_length**depth:,} steps; the limit is {MAX_OPTION_LENGTH:,}"
-            )
+        _check_depth(self.chain_length, depth)
 
 
 @dataclass(frozen=True)
@@ -131,16 +125,8 @@ class PPO:
 
     def __post_init__(self) -> None:
         _check_networks(self, "policy_layers", "critic_layers")
-        for name in ("epochs", "minibatches"):
-            check_range(self, name, 1, MAX_BATCH)
-        for name in ("clip", "entropy", "value_weight", "output_gain"):
-            check_range(self, name, 0)
-        check_range(self, "gae_lambda", 0, 1)
-        if self.actors * self.ticks % self.minibatches:
-            raise ValueError(
-                f"{self.minibatches} minibatches do not divide a rollout of {self.actors} actors "
-                f"and {self.ticks} ticks"
-            )
+        check_range(self, "output_gain", 0)
+        _check_ppo(self)
 
 
 @dataclass(frozen=True)
@@ -225,6 +211,120 @@ class DCEO(DQN):
 
 
 @dataclass(frozen=True)
+class DeepPPO:
+    """PPO with one encoder under the policy and the critic, and rewards scaled as it goes."""
+
+    actors: Annotated[int, "Episodes under way at once"] = 64
+    ticks: Annotated[int, "Each actor's primitive steps per update"] = 64
+    epochs: Annotated[int, "Passes over each rollout"] = 2
+    minibatches: Annotated[int, "Gradient steps in each pass"] = 8
+    encoder: Annotated[
+        Literal["small", "nature", "impala", "strided", "mlp"], "All but 'mlp' are for frames"
+    ] = "small"
+    units: Annotated[int, "In the hidden layer above it"] = 128
+    precision: Annotated[Literal["float32", "bfloat16"], "Of the encoder's arithmetic"] = "float32"
+    learning_rate: Annotated[float, "Adam's"] = 0.001
+    anneal: Annotated[bool, "The rate falls linearly to zero over the budget"] = True
+    clip: Annotated[float, "How far the ratio of new to old probability may pay off"] = 0.2
+    clip_value: Annotated[bool, "And the critic's estimate likewise"] = False
+    entropy: Annotated[float, "The weight of the entropy bonus"] = 0.01
+    anneal_entropy: Annotated[bool, "It falls linearly to zero over the budget"] = False
+    value_weight: Annotated[float, "The weight of the critic's squared error"] = 0.25
+    gae_lambda: Annotated[float, "The advantage estimate's decay per decision"] = 0.95
+    standardise: Annotated[
+        Literal["minibatch", "rollout"], "Where advantages get mean 0 and variance 1"
+    ] = "minibatch"
+    max_grad_norm: Annotated[float, "Longer gradients are scaled down to this"] = 0.5
+    overlap: Annotated[
+        bool | None, "Step the world while learning, one update behind (default: on a GPU)"
+    ] = None
+
+    @property
+    def least_budget(self) -> int:
+        """The primitive steps of one update."""
+        return self.actors * self.ticks
+
+    def __post_init__(self) -> None:
+        _check_networks(self)
+        _check_ppo(self)
+        check_range(self, "units", 1, MAX_UNITS)
+        _check_literals(self)
+
+
+@dataclass(frozen=True)
+class PPG(DeepPPO):
+    """Phasic policy gradient (Cobbe et al. 2021)."""
+
+    period: Annotated[int, "Updates between auxiliary phases, whose frames are all kept"] = 8
+    auxiliary_epochs: Annotated[int, "Passes over those frames"] = 2
+    auxiliary_batch: Annotated[int, "Frames in each of their gradient steps"] = 512
+    clone: Annotated[float, "The weight of the policy's divergence from what it was"] = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "period", 1, MAX_BATCH // self.least_budget)
+        for name in ("auxiliary_epochs", "auxiliary_batch"):
+            check_range(self, name, 1, MAX_BATCH)
+        check_range(self, "clone", 0)
+
+
+@dataclass(frozen=True)
+class OCPPO(DeepPPO):
+    """Option-critic with PPO's updates. With several levels, hierarchical option-critic."""
+
+    options: Annotated[tuple[int, ...], "How many each level chooses among, from the top"] = (25,)
+    option_entropy: Annotated[float, "The weight of those choices' entropy bonus"] = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "option_entropy", 0)
+        sizes = self.options
+        if (
+            not 1 <= len(sizes) <= MAX_DEPTH
+            or min(sizes) < 1
+            or math.prod(sizes) > MAX_OPTIONS_PER_LEVEL
+        ):
+            raise ValueError(
+                f"options must be from 1 to {MAX_DEPTH} positive numbers whose product is at most "
+                f"{MAX_OPTIONS_PER_LEVEL:,}, not {sizes}"
+            )
+
+
+@dataclass(frozen=True)
+class DeepFracos:
+    """How deep FraCOs turns a policy's episodes into a level of options."""
+
+    depth: Annotated[int, "Levels, each after an equal share of the warm-up"] = 2
+    chain_length: Annotated[int, "The choices in a fracture"] = 3
+    options_per_level: Annotated[int, "How many of a level's clusters become options"] = 25
+    appearance_weight: Annotated[float, "Usefulness: weight of the share of episodes"] = 1.0
+    frequency_weight: Annotated[float, "Usefulness: weight of the share of fractures"] = 1.0
+    entropy_weight: Annotated[float, "Usefulness: weight of the entropy of usage"] = 1.0
+    recorded_steps: Annotated[
+        int, "The most steps whose frames are kept for a level; they count as warm-up"
+    ] = 65_536
+    min_episodes: Annotated[int, "The fewest successful episodes that make a level"] = 5
+    option_policy: Annotated[
+        Literal["frozen", "chain"], "Options run the policy below, or their cluster's own choices"
+    ] = "frozen"
+    latent: Annotated[
+        Literal["policy", "vae"], "The classifier reads that policy's hidden layer, or a VAE"
+    ] = "policy"
+    gan: Annotated[bool, "Half of its examples come from a GAN for each cluster"] = False
+    fitting_steps: Annotated[int, "Gradient steps for each of those networks"] = 1000
+
+    def __post_init__(self) -> None:
+        check_range(self, "chain_length", 1, MAX_OPTION_LENGTH)
+        check_range(self, "options_per_level", 1, MAX_OPTIONS_PER_LEVEL)
+        for name in ("appearance_weight", "frequency_weight", "entropy_weight"):
+            check_range(self, name, 0)
+        for name in ("recorded_steps", "min_episodes", "fitting_steps"):
+            check_range(self, name, 1, MAX_BATCH)
+        _check_depth(self.chain_length, self.depth)
+        _check_literals(self)
+
+
+@dataclass(frozen=True)
 class Baselines:
     """The baselines that are fixed before a task is learned."""
 
@@ -270,6 +370,30 @@ class DecOptions:
             )
 
 
+def _check_depth(chain_length: int, depth: int) -> None:
+    if not 1 <= depth <= MAX_DEPTH:
+        raise ValueError(f"depth must be from 1 to {MAX_DEPTH}, not {depth}")
+    if chain_length**depth > MAX_OPTION_LENGTH:
+        raise ValueError(
+            f"chain_length {chain_length} at depth {depth} makes options of "
+            f"{chain_length**depth:,} steps; the limit is {MAX_OPTION_LENGTH:,}"
+        )
+
+
+def _check_ppo(settings: PPO | DeepPPO) -> None:
+    for name in ("epochs", "minibatches"):
+        check_range(settings, name, 1, MAX_BATCH)
+    for name in ("clip", "entropy", "value_weight"):
+        check_range(settings, name, 0)
+    check_range(settings, "gae_lambda", 0, 1)
+    if settings.actors * settings.ticks % settings.minibatches:
+        raise ValueError(
+            f"{settings.minibatches} minibatches do not divide a rollout of {settings.actors} "
+            "actors "
+            f"and {settings.ticks} ticks"
+        )
+
+
 def _check_literals(settings: Any) -> None:
     for field in fields(settings):
         kind, value = get_args(field.type)[0], getattr(settings, field.name)
@@ -277,7 +401,7 @@ def _check_literals(settings: Any) -> None:
             raise ValueError(f"{field.name} must be {' or '.join(get_args(kind))}, not {value!r}")
 
 
-def _check_networks(settings: PPO | DQN, *layers: str) -> None:
+def _check_networks(settings: PPO | DQN | DeepPPO, *layers: str) -> None:
     check_range(settings, "actors", 1, MAX_ACTORS)
     check_range(settings, "ticks", 1, MAX_BATCH // settings.actors)
     check_range(settings, "learning_rate", 1e-12, 1)
@@ -291,4 +415,5 @@ def _check_networks(settings: PPO | DQN, *layers: str) -> None:
 # Tables 2, 3 and 5 of the FraCOs paper. It gives no initial value for the bias to scale.
 PAPER_LEARNER = QLearning(actors=64, alpha=0.1, epsilon=0.1, anneal_alpha=True)
 PAPER_FRACOS = Fracos(features="raw", action_weight=1.0, initiation="strength")
+PAPER_DEEP_FRACOS = DeepFracos(recorded_steps=262_144, latent="vae", gan=True)
 PAPER_DEC_OPTIONS = DecOptions(rule="authors", blind=False, stretches=False)

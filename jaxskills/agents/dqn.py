@@ -11,7 +11,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxskills.agents import networks, training
-from jaxskills.agents.networks import MLP, Trainable, flat, masked
+from jaxskills.agents.networks import MLP, Trainable, flat, masked, pick
 from jaxskills.agents.settings import register_settings
 from jaxskills.hyperparameters import DQN, DQN_UPDATES
 from jaxskills.options import SemiMDP, Situation, Transition, rollout, start_actors
@@ -52,11 +52,6 @@ def remember(step: Transition, memory: Any = None) -> Replayed:
         step.valid,
         memory,
     )
-
-
-def pick(values: jax.Array, index: jax.Array) -> jax.Array:
-    """One entry of each row. Unlike indexing, its gradient needs no scatter."""
-    return (values * jax.nn.one_hot(index, values.shape[-1])).sum(axis=-1)
 
 
 def mean(values: jax.Array, valid: jax.Array) -> jax.Array:

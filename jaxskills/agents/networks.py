@@ -119,3 +119,8 @@ def flat(obs: jax.Array, batch_axes: int = 0) -> jax.Array:
 
 def masked(scores: jax.Array, mask: jax.Array) -> jax.Array:
     return jnp.where(mask, scores, MASKED)
+
+
+def pick(values: jax.Array, index: jax.Array) -> jax.Array:
+    """One entry of each row. Unlike indexing, its gradient needs no scatter."""
+    return (values * jax.nn.one_hot(index, values.shape[-1])).sum(axis=-1)

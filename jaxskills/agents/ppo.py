@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxskills.agents import networks, training
-from jaxskills.agents.networks import MLP, Model, Trainable, flat, masked
+from jaxskills.agents.networks import MASKED, MLP, Model, Trainable, flat, masked, pick
 from jaxskills.agents.settings import register_settings
 from jaxskills.hyperparameters import PPO
 from jaxskills.options import SemiMDP, Situation, Transition, rollout, start_actors
@@ -47,20 +47,32 @@ def advantages(
     return lax.scan(back, jnp.zeros_like(error[0]), (error, decay), reverse=True)[1]
 
 
+def standardised(advantage: jax.Array, valid: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Advantages with mean 0 and variance 1 over the valid rows, and each row's share of a mean."""
+    weight = valid / jnp.maximum(valid.sum(), 1)
+    centred = advantage - weight @ advantage
+    return centred / (jnp.sqrt(weight @ centred**2) + 1e-8), weight
+
+
+def gain(
+    logits: jax.Array, choice: jax.Array, log_prob: jax.Array, advantage: jax.Array, clip: Any
+) -> tuple[jax.Array, jax.Array]:
+    """Each decision's clipped gain (equation 7) and its entropy, from masked logits."""
+    log_probs = jax.nn.log_softmax(logits)
+    # Capped, since exploration around the semi-MDP can force a choice of almost no probability.
+    ratio = jnp.exp(jnp.minimum(pick(log_probs, choice) - log_prob, 10))
+    clipped = jnp.clip(ratio, 1 - clip, 1 + clip)
+    entropy = -(jnp.exp(log_probs) * log_probs * (logits > MASKED)).sum(axis=-1)
+    return jnp.minimum(ratio * advantage, clipped * advantage), entropy
+
+
 def loss(logits: jax.Array, value: jax.Array, batch: Batch, settings: PPO) -> jax.Array:
     """The clipped objective (equation 9), with advantages standardised over the batch."""
-    weight = batch.valid / jnp.maximum(batch.valid.sum(), 1)
-    centred = batch.advantage - weight @ batch.advantage
-    advantage = centred / (jnp.sqrt(weight @ centred**2) + 1e-8)
-    log_probs = jax.nn.log_softmax(masked(logits, batch.mask))
-    chosen = (log_probs * jax.nn.one_hot(batch.choice, logits.shape[-1])).sum(axis=-1)
-    # Capped, since exploration around the semi-MDP can force a choice of almost no probability.
-    ratio = jnp.exp(jnp.where(batch.valid, jnp.minimum(chosen - batch.log_prob, 10), 0))
-    clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
-    gain = jnp.minimum(ratio * advantage, clipped * advantage)
-    entropy = -(jnp.exp(log_probs) * log_probs * batch.mask).sum(axis=-1)
+    advantage, weight = standardised(batch.advantage, batch.valid)
+    logits = masked(logits, batch.mask)
+    gained, entropy = gain(logits, batch.choice, batch.log_prob, advantage, settings.clip)
     error = settings.value_weight * (value - batch.target) ** 2
-    return weight @ (error - gain - settings.entropy * entropy)
+    return weight @ (error - gained - settings.entropy * entropy)
 
 
 def deal(key: jax.Array, rows: int, hands: int, epochs: int) -> jax.Array:

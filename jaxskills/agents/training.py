@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxskills import hardware
 from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
 from jaxskills.agents.networks import masked
-from jaxskills.hyperparameters import DQN, PPO
+from jaxskills.hyperparameters import DQN, PPO, DeepPPO
 from jaxskills.options import SemiMDP, Situation, Table, Transition
 from jaxskills.options.smdp import plain
 
@@ -61,7 +61,7 @@ class _Record(NamedTuple):
     latest: Evaluation
 
 
-def check_budget(evaluate_at: Any, settings: PPO | DQN) -> Any:
+def check_budget(evaluate_at: Any, settings: PPO | DQN | DeepPPO) -> Any:
     """The steps to evaluate at as an array, refused if they allow no update."""
     marks = check_marks(evaluate_at)
     if not isinstance(marks, jax.core.Tracer) and marks[-1] < settings.least_budget:

@@ -9,8 +9,8 @@ import numpy as np
 from jax import lax
 
 from jaxskills.agents import dqn, training
-from jaxskills.agents.dqn import Replayed, huber, mean, pick
-from jaxskills.agents.networks import MLP, flat, masked
+from jaxskills.agents.dqn import Replayed, huber, mean
+from jaxskills.agents.networks import MLP, flat, masked, pick
 from jaxskills.agents.settings import register_settings
 from jaxskills.hyperparameters import DCEO
 from jaxskills.options import SemiMDP, Situation

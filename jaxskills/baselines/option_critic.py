@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxskills.agents import dqn, training
-from jaxskills.agents.dqn import Replayed, huber, mean, pick
-from jaxskills.agents.networks import MLP, flat, masked
+from jaxskills.agents.dqn import Replayed, huber, mean
+from jaxskills.agents.networks import MLP, flat, masked, pick
 from jaxskills.agents.settings import register_settings
 from jaxskills.hyperparameters import OptionCritic
 from jaxskills.options import SemiMDP, Situation

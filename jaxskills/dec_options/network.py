@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike, NDArray
 
+from jaxskills.hardware import in_batches
 from jaxskills.options import register
 
 # What a sub-policy does with a hidden unit: keep its kink, or fix it on one side of it.
@@ -120,8 +121,7 @@ def all_masks(units: int) -> NDArray[np.int8]:
 
 def greedy_actions(network: Network, masks: NDArray[np.int8], obs: ArrayLike) -> NDArray[np.int32]:
     """What each sub-policy does on each observation, [masks, observations]."""
-    padded = np.resize(masks, (-(-len(masks) // _BATCH), _BATCH, masks.shape[1]))
-    return np.concatenate([_greedy_actions(network, batch, obs) for batch in padded])[: len(masks)]
+    return in_batches(lambda some: _greedy_actions(network, some, obs), _BATCH, masks)
 
 
 @jax.jit

@@ -15,6 +15,7 @@ from jax import lax
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from jaxskills.agents.networks import pick
 from jaxskills.dec_options.evidence import Evidence
 from jaxskills.dec_options.network import FREE, Network
 
@@ -65,7 +66,7 @@ def _descend(
         soft = jax.nn.softmax(preferences)
         shares = jax.nn.one_hot(preferences.argmax(axis=-1), 3) + soft - lax.stop_gradient(soft)
         log_probs = jax.nn.log_softmax(network.blend(obs, shares))
-        return -(log_probs * jax.nn.one_hot(actions, log_probs.shape[-1])).sum(axis=-1) @ target
+        return -pick(log_probs, actions) @ target
 
     def descend(start: tuple[jax.Array, jax.Array]) -> jax.Array:
         def step(carry: tuple[jax.Array, optax.OptState], _: None) -> tuple[Any, jax.Array]:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from jaxskills.dec_options.evidence import Evidence, spread
 from jaxskills.dec_options.network import Network
+from jaxskills.hardware import in_batches
 
 STARTS = 128  # the most stretches of one length that are tried for a policy
 LENGTHS = 8  # and the most lengths
@@ -40,10 +41,7 @@ def blinkers(evidence: Evidence, task: int, longest: int) -> Blinkers:
 
 def greedy_actions(network: Network, worn: Blinkers, obs: NDArray[np.float32]) -> NDArray[np.int32]:
     """What each does on each observation, [sub-policies, observations]."""
-    count = len(worn.read)
-    batches = np.resize(np.arange(count), (-(-count // _BATCH), _BATCH))
-    taken = [_greedy_actions(network, worn.read[i], worn.fixed[i], obs) for i in batches]
-    return np.concatenate(taken)[:count]
+    return in_batches(lambda *x: _greedy_actions(network, *x, obs), _BATCH, worn.read, worn.fixed)
 
 
 @jax.jit

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from jaxskills.hyperparameters import Fracos
+from jaxskills.hyperparameters import DeepFracos, Fracos
 
 # Up to this many fractures, a matrix of all distances is the quickest way to cluster.
 _MATRIX_LIMIT = 4000
@@ -86,7 +86,7 @@ def usefulness(
     label: NDArray[np.integer],
     episode: NDArray[np.integer],
     decisions: NDArray[np.integer],
-    settings: Fracos,
+    settings: Fracos | DeepFracos,
     task: NDArray[np.integer] | None = None,
 ) -> NDArray[np.float64]:
     """Each cluster's expected usefulness (equation 3), [clusters].
@@ -108,3 +108,22 @@ def usefulness(
     entropy = nats / np.log(clusters) if clusters > 1 else 0 * nats
     weights = settings.appearance_weight, settings.frequency_weight, settings.entropy_weight
     return np.asarray(np.dot(weights, [appearance, frequency, entropy]) / 3)
+
+
+def most_useful(
+    label: NDArray[np.integer], score: NDArray[np.floating], options: int
+) -> tuple[NDArray[np.integer], NDArray[np.integer]]:
+    """The clusters that become options, best first, and each fracture's option or -1."""
+    top = np.argsort(-score, kind="stable")[:options]
+    rank = np.full(len(score) + 1, -1)  # the last entry serves the label -1
+    rank[top] = np.arange(len(top))
+    return top, rank[label]
+
+
+def sizes(
+    option: NDArray[np.integer], length: NDArray[np.integer], options: int
+) -> tuple[NDArray[np.integer], NDArray[np.floating]]:
+    """Each option's fractures, and their mean length."""
+    kept = option >= 0
+    count = np.bincount(option[kept], minlength=options)
+    return count, np.bincount(option[kept], length[kept], options) / np.maximum(count, 1)

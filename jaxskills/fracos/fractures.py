@@ -1,5 +1,6 @@
 """Fractures, and the space in which they are compared."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ def cut(trajectories: Trajectories, successful: NDArray[np.bool_], chain_length:
         (episode[first] == episode[first + chain_length - 1]) & successful[episode[first]]
     ]
     chain = first[:, None] + np.arange(chain_length)
-    obs = trajectories.obs.reshape(len(episode), -1)[first]
+    obs = trajectories.obs[first].reshape(len(first), math.prod(trajectories.obs.shape[1:]))
     return Fractures(first, obs, trajectories.choice[chain], trajectories.length[chain].sum(axis=1))
 
 

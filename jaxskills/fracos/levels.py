@@ -60,10 +60,8 @@ def find_level(
     decisions = np.bincount(trajectories.episode, minlength=len(successful))
     episode = trajectories.episode[found.decision]
     score = clusters.usefulness(label, episode, decisions, settings, trajectories.tasks)
-    top = np.argsort(-score, kind="stable")[: settings.options_per_level]
-    rank = np.full(len(score) + 1, -1)  # the last entry serves the label -1
-    rank[top] = np.arange(len(top))
-    option = rank[label]
+    size = settings.options_per_level
+    top, option = clusters.most_useful(label, score, size)
 
     initiation: Nearest | Strength
     if settings.initiation == "nearest":
@@ -73,13 +71,12 @@ def find_level(
         full, end = (x[label[fitted]] for x in clusters.extents(model))
         seen = obs[fitted], found.chain[fitted], option[fitted]
         initiation = Strength.fit(*seen, full, end, settings.action_weight, settings.min_strength)
-    kept, size = option >= 0, settings.options_per_level
-    count = np.bincount(option[kept], minlength=size)
-    steps = np.bincount(option[kept], found.length[kept], size)
     member = np.full(len(trajectories.choice), -1)
     member[found.decision] = option
     usefulness = np.pad(score[top], (0, size - len(top)))
-    return Level(embedding, initiation, usefulness, count, steps / np.maximum(count, 1), member)
+    return Level(
+        embedding, initiation, usefulness, *clusters.sizes(option, found.length, size), member
+    )
 
 
 def stack(

@@ -1,17 +1,14 @@
 """Rewriting trajectories of primitive actions with the options that would have taken them."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.typing import NDArray
 
 from jaxskills.agents.trajectories import Trajectories
-from jaxskills.hardware import select
+from jaxskills.hardware import in_batches, select
 from jaxskills.options import OptionSet, executor
 from jaxskills.options.contract import View
 
@@ -24,14 +21,14 @@ def parse(options: OptionSet, steps: Trajectories) -> Trajectories:
     _, first, seen = np.unique(
         flat.view(f"V{flat[0].nbytes}")[:, 0], return_index=True, return_inverse=True
     )
-    views, available = _in_batches(partial(_look, options), steps.obs[first])
+    views, available = in_batches(partial(_look, options), _BATCH, steps.obs[first])
     start, option = np.nonzero(available[seen])
     lengths = np.zeros(0, int)
     if len(start):
         last = np.append(np.diff(steps.episode) != 0, True)
         record = jax.device_put((views, seen, steps.choice, last))
-        lengths = _in_batches(
-            partial(_follow, options, *record), start, option + options.num_actions
+        lengths = in_batches(
+            partial(_follow, options, *record), _BATCH, start, option + options.num_actions
         )
 
     # Backwards, the fewest decisions from each step to the end. A tie goes to the later option.
@@ -58,14 +55,6 @@ def parse(options: OptionSet, steps: Trajectories) -> Trajectories:
         choice=np.array(choice, np.int32)[kept],
         length=np.array(jump, np.int32)[kept],
     )
-
-
-def _in_batches(function: Callable[..., Any], *columns: NDArray[Any]) -> Any:
-    """`function` on rows of one size, so that it compiles once."""
-    rows = len(columns[0])
-    batches = np.resize(np.arange(rows), (-(-rows // _BATCH), _BATCH))
-    parts = [function(*(column[batch] for column in columns)) for batch in batches]
-    return jax.tree.map(lambda *x: np.concatenate(x)[:rows], *parts)
 
 
 @jax.jit

@@ -71,6 +71,13 @@ class OptionSet(struct.PyTreeNode):
         """
         return obs
 
+    def views(self, obs: Any, cursor: Cursor, running: jax.Array, choosing: jax.Array) -> View:
+        """`view` for a batch of slots, each `running` an option, `choosing` or idle.
+
+        A set may leave out what no slot will read.
+        """
+        return jax.vmap(self.view, (0, None))(obs, jnp.int32(-1))
+
     def available(self, view: View) -> jax.Array:
         """Which options can start, [options]."""
         return jnp.ones(self.num_options, bool)

@@ -84,6 +84,12 @@ class RandomOptions(Macros):
     def view(self, obs: Any, index: jax.Array) -> View:
         return self.model.available(self.model.view(obs, index))
 
+    def views(self, obs: Any, cursor: Cursor, running: jax.Array, choosing: jax.Array) -> View:
+        option, step = cursor
+        choosing |= running & (step >= self.lengths[option])
+        views = self.model.views(obs, jax.vmap(self.model.begin)(option), running & False, choosing)
+        return jax.vmap(self.model.available)(views)
+
     def available(self, view: View) -> jax.Array:
         return jnp.asarray(view)
 
