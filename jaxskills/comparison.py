@@ -19,7 +19,17 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "]": "{]}",
     "\n": " ",
 }
-_NOT_IN_LABELS = "methods", "settings", "sources", "discovery", "source_from", "maps", "target"
+_NOT_IN_LABELS = (
+    "methods",
+    "settings",
+    "sources",
+    "discovery",
+    "source_from",
+    "maps",
+    "target",
+    "games",
+    "memory",
+)
 _LONGEST_LABEL = 4  # differences
 
 

@@ -72,6 +72,27 @@ def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> No
         print_rows(["method", *HEADINGS], lines, ["method"], setting, caption)
 
 
+def print_summary(summary: Mapping[str, Any]) -> None:
+    """What a study ends with."""
+    print_table(summary["statistics"])
+    if "returns" in summary:
+        print_returns(summary["returns"])
+    print_times(**summary["seconds"])
+
+
+def print_returns(returns: Mapping[str, Mapping[str, Any]]) -> None:
+    """Each method's final mean return in each game, and normalised over all."""
+    methods = dict.fromkeys(method for row in returns.values() for method in row)
+    lines = [
+        [
+            name,
+            *(_estimate(row[x]["mean"], row[x]["interval"]) if x in row else "" for x in methods),
+        ]
+        for name, row in returns.items()
+    ]
+    print_rows(["setting", *methods], lines, ["setting"], "final return")
+
+
 def print_sweep(settings: Mapping[str, Any]) -> None:
     """Each method's best point."""
     for setting, entry in settings.items():
@@ -79,14 +100,23 @@ def print_sweep(settings: Mapping[str, Any]) -> None:
             [
                 method,
                 " ".join(f"{name}={row['learner'][name]}" for name in row["points"][0]["values"]),
+                *([f"{row['score']:.3f}"] if "score" in row else []),
                 f"{row['steps_to_solve']:,}",
                 f"{row['share_solved']:.0%}",
                 f"{sum(x['diverged'] > 0 for x in row['points'])} of {len(row['points'])}",
             ]
             for method, row in entry["methods"].items()
         ]
+        scored = any("score" in row for row in entry["methods"].values())
         print_rows(
-            ["method", "best", HEADINGS[0], "solved", "points\ndiverged"],
+            [
+                "method",
+                "best",
+                *["normalised\nreturn"] * scored,
+                HEADINGS[0],
+                "solved",
+                "points\ndiverged",
+            ],
             lines,
             ["method", "best"],
             setting,
@@ -104,5 +134,8 @@ def _speedup(row: Mapping[str, Any]) -> str:
     if "speedup" not in row:
         return ""
     bound = ">=" if row["speedup_is_lower_bound"] else ""
-    interval = " [{:.3g}, {:.3g}]".format(*x) if (x := row["speedup_interval"]) else ""
-    return f"{bound}{row['speedup']:.3g}{interval}"
+    return bound + _estimate(row["speedup"], row["speedup_interval"])
+
+
+def _estimate(value: float, interval: Sequence[float] | None) -> str:
+    return f"{value:.3g}" + (" [{:.3g}, {:.3g}]".format(*interval) if interval else "")

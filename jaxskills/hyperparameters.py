@@ -217,7 +217,7 @@ class DeepPPO:
     actors: Annotated[int, "Episodes under way at once"] = 64
     ticks: Annotated[int, "Each actor's primitive steps per update"] = 64
     epochs: Annotated[int, "Passes over each rollout"] = 2
-    minibatches: Annotated[int, "Gradient steps in each pass"] = 8
+    minibatches: Annotated[int, "Gradient steps in each pass"] = 16
     encoder: Annotated[
         Literal["small", "nature", "impala", "strided", "mlp"], "All but 'mlp' are for frames"
     ] = "small"

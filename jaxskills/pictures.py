@@ -1,7 +1,8 @@
 """Options drawn on a map, and episodes as GIFs."""
 
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -116,15 +117,35 @@ def save_gif(
         before = slot.state
         slot, last = step(jax.random.fold_in(key, number), slot)
         option = int(last.choice) - options.num_actions
-        colour = _GREY if option < 0 else _SHADES[option % len(_SHADES)]
+        colour = _shade(option)
         trail += [(np.asarray(before.position), colour)] if isinstance(env, GridWorld) else []
-        label = f"step {number}: " + ("primitive" if option < 0 else f"option #{option}")
-        frames.append(_frame(env, params, slot.state, label, colour, trail))
+        frames.append(_frame(env, params, slot.state, _label(number, option), colour, trail))
         if last.outcome.terminated or last.truncated:
             break
-    durations = [150] * (len(frames) - 1) + [1500]
-    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    _write_gif(path, frames, 150)
     return bool(last.outcome.terminated)
+
+
+def save_frames(path: str | os.PathLike[str], frames: Iterable[tuple[Any, int]]) -> None:
+    """Save up to 1,000 RGB frames, each framed in the colour of its option: -1 for none."""
+    images = []
+    for number, (pixels, option) in enumerate(itertools.islice(frames, MOST_FRAMES), start=1):
+        image = ImageOps.scale(Image.fromarray(pixels), 4, Image.Resampling.NEAREST)
+        images.append(_framed(image, _label(number, option), _shade(option)))
+    _write_gif(path, images, 70)
+
+
+def _shade(option: int) -> tuple[int, ...]:
+    return _GREY if option < 0 else _SHADES[option % len(_SHADES)]
+
+
+def _label(step: int, option: int) -> str:
+    return f"step {step}: " + ("primitive" if option < 0 else f"option #{option}")
+
+
+def _write_gif(path: str | os.PathLike[str], frames: list[Image.Image], milliseconds: int) -> None:
+    durations = [milliseconds] * (len(frames) - 1) + [1500]
+    frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
 
 
 def _frame(
@@ -146,6 +167,10 @@ def _frame(
         figure.canvas.draw()
         image = Image.fromarray(np.array(figure.canvas.buffer_rgba())).convert("RGB")
         pyplot.close(figure)
+    return _framed(image, label, colour)
+
+
+def _framed(image: Image.Image, label: str, colour: tuple[int, ...]) -> Image.Image:
     image = ImageOps.expand(image, (8, 26, 8, 8), colour)
     ImageDraw.Draw(image).text((10, 5), label, fill="white", font_size=14)
     return image

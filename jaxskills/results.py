@@ -1,14 +1,12 @@
-"""A run's folder, and the files that every study writes into it."""
+"""The files of results that every study writes."""
 
 import array
 import csv
-import itertools
 import json
-import shutil
-import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,85 +16,8 @@ from jaxskills.statistics import Curves, iqm
 from jaxskills.studies.config import learner_of
 
 COLUMNS = ("setting", "method", "seed", "task", "steps", "decisions", "return", "length", "solved")
-# All that `--overwrite` may remove.
-_FIGURES = ("curves", "curves-decisions", "clusters-*", "visits-*", "episode-*")
-_OURS = (
-    "curves.csv",
-    "summary.json",
-    "tuned.json",
-    "tensorboard",
-    "options",
-    *(f"{x}.png" for x in _FIGURES),
-)
 
 Results = Mapping[str, Mapping[str, Curves]]  # by setting, then method
-
-
-def claim(out: Path | None, study: str, overwrite: bool) -> tuple[Path, Path]:
-    """Make a run's folder, and a hidden one inside it that takes the files until the run ends.
-
-    Without `out`, the folder is the first free `runs/<study>-<number>`.
-    """
-    out = _folder(out, study)
-    if any(out.iterdir()) and not overwrite:
-        raise ValueError(f"{out} is not empty; choose another --out, or pass --overwrite")
-    if not (out / "summary.json").exists() and (strangers := _earlier_files(out)):
-        raise ValueError(f"{strangers[0]} is not from a finished run, so it is not overwritten")
-    return out, Path(tempfile.mkdtemp(dir=out, prefix=".running-"))
-
-
-def claim_files(out: Path | None, kind: str, names: Iterable[str], overwrite: bool) -> Path:
-    """Make a folder for these files, by default `runs/<kind>-<number>`."""
-    out = _folder(out, kind)
-    for name in names:
-        claim_file(out / name, overwrite)
-    return out
-
-
-def claim_file(path: Path, overwrite: bool) -> Path:
-    """Fail now if the file must not or cannot be written later."""
-    existed = path.exists()
-    if existed and not overwrite:
-        raise ValueError(f"{path} exists; choose another name, or pass --overwrite")
-    path.open("a").close()
-    if not existed:
-        path.unlink()
-    return path
-
-
-def _folder(out: Path | None, kind: str) -> Path:
-    if out is not None:
-        if out.is_file():
-            raise ValueError(f"{out} is a file, and results need a folder")
-        out.mkdir(parents=True, exist_ok=True)
-        return out
-    Path("runs").mkdir(exist_ok=True)
-    for number in itertools.count(1):
-        with suppress(FileExistsError):
-            (out := Path("runs", f"{kind}-{number}")).mkdir()
-            return out
-    raise AssertionError
-
-
-@contextmanager
-def publishing(out: Path, staging: Path) -> Iterator[None]:
-    """Replace any earlier run's files with those written to `staging`, if the block succeeds.
-
-    If it fails, `staging` is kept only when it already holds the curves.
-    """
-    try:
-        yield
-    except BaseException:
-        if not (staging / "curves.csv").exists():
-            shutil.rmtree(staging)
-        raise
-    new = list(staging.iterdir())
-    (earlier := staging / "earlier").mkdir()
-    for path in _earlier_files(out):
-        path.rename(earlier / path.name)
-    for path in new:
-        path.rename(out / path.name)
-    shutil.rmtree(staging)
 
 
 def write_curves(path: Path, results: Results, seeds: Sequence[int]) -> None:
@@ -163,17 +84,22 @@ def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
 
 def write_tensorboard(folder: Path, results: Results) -> None:
     """A TensorBoard run for each method, with a group of charts for each setting."""
-    from tensorboardX import SummaryWriter
+    # Not its `SummaryWriter`, whose thread would hang the run on a full disk.
+    from tensorboardX import RecordWriter
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.summary import scalar
 
     for method in next(iter(results.values())):
-        with SummaryWriter(str(folder / method)) as writer:
-            for setting, methods in results.items():
-                curves = methods[method]
-                for name in ("returns", "length", "solved"):
-                    values = iqm(getattr(curves, name).mean(axis=1), axis=0)
-                    for step, value in zip(curves.steps, values, strict=True):
-                        writer.add_scalar(f"{setting}/{name}", value, step)
-
-
-def _earlier_files(out: Path) -> list[Path]:
-    return [path for pattern in _OURS for path in out.glob(pattern)]
+        events = [Event(wall_time=time.time(), file_version="brain.Event:2")]
+        for setting, methods in results.items():
+            curves = methods[method]
+            for name in ("returns", "length", "solved"):
+                values = iqm(getattr(curves, name).mean(axis=1), axis=0)
+                events += [
+                    Event(wall_time=time.time(), step=step, summary=scalar(f"{setting}/{name}", x))
+                    for step, x in zip(curves.steps, values, strict=True)
+                ]
+        (folder / method).mkdir(parents=True)
+        with closing(RecordWriter(str(folder / method / "events.out.tfevents.0"))) as writer:
+            for event in events:
+                writer.write(event.SerializeToString())

@@ -1,6 +1,6 @@
 """Learning curves, and the statistics that studies report of them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,20 +20,6 @@ class Curves(NamedTuple):
     returns: Any  # [..., evaluations]
     length: Any  # [..., evaluations]
     solved: Any  # [..., evaluations]
-
-
-def stack_seeds(
-    seeds: Sequence[Mapping[tuple[str, str], Curves]],
-    settings: Iterable[str],
-    methods: Iterable[str],
-) -> dict[str, dict[str, Curves]]:
-    """From each seed's curves by (setting, method), all seeds' by setting and then method."""
-
-    def stack(setting: str, method: str) -> Curves:
-        steps, *fields = zip(*(seed[setting, method] for seed in seeds), strict=True)
-        return Curves(steps[0], *map(np.stack, fields))
-
-    return {setting: {method: stack(setting, method) for method in methods} for setting in settings}
 
 
 def iqm(values: Any, axis: int | None = None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from jaxskills import hardware
+from jaxskills import hardware, parallel
 from jaxskills.agents import intra_option
 from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
 from jaxskills.agents.settings import register_settings
@@ -122,26 +122,28 @@ def train_together(
 
     A task's result depends only on its batch's key and its place in that batch.
     """
-    shapes = [tuple(x.shape for x in jax.tree.leaves(tables)) for tables in batches]
     results: dict[int, Result] = {}
-    for shape in set(shapes):
-        alike = [i for i, other in enumerate(shapes) if other == shape]
-        group = [keys[i] for i in alike], [batches[i] for i in alike]
-        trained = jax.device_get(_train_batches(*group, settings, check_marks(evaluate_at)))
-        results.update(zip(alike, trained, strict=True))
+    for alike in parallel.alike(batches):
+        rows = _rows([keys[i] for i in alike], [batches[i] for i in alike])
+        trained = parallel.map_rows(_train, rows, settings, check_marks(evaluate_at))
+        tasks = len(trained.q) // len(alike)
+        for place, number in enumerate(alike):
+            part = slice(place * tasks, (place + 1) * tasks)
+            results[number] = jax.tree.map(itemgetter(part), trained)
     return [results[i] for i in range(len(batches))]
 
 
-@jax.jit
-def _train_batches(
-    keys: list[jax.Array], batches: list[SemiMDP], settings: QLearning, marks: jax.Array
-) -> list[Result]:
+def _rows(keys: list[jax.Array], batches: list[SemiMDP]) -> tuple[jax.Array, SemiMDP]:
+    """A key and a semi-MDP for each task of all batches."""
     tasks = len(jax.tree.leaves(batches[0])[0])
-    task_keys = jnp.concatenate([jax.random.split(key, tasks) for key in keys])
-    tables = jax.tree.map(lambda *x: jnp.concatenate(x), *batches)
-    result = jax.vmap(_train, in_axes=(0, 0, None, None))(task_keys, tables, settings, marks)
-    parts = [slice(i * tasks, (i + 1) * tasks) for i in range(len(keys))]
-    return [jax.tree.map(itemgetter(part), result) for part in parts]
+    task_keys = [jax.random.split(key, tasks) for key in keys]
+    pairs = list(zip(task_keys, batches, strict=True))
+    return pairs[0] if len(pairs) == 1 else _concatenated(pairs)
+
+
+@jax.jit
+def _concatenated(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *x: jnp.concatenate(x), *trees)
 
 
 @jax.jit

@@ -1,6 +1,5 @@
 """The loop around PPO and DQN: the budget, evaluations, stopping early and counting visits."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
@@ -8,10 +7,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxskills import hardware
+from jaxskills import hardware, parallel
 from jaxskills.agents.evaluation import Evaluation, check_marks, evaluate
 from jaxskills.agents.networks import masked
 from jaxskills.hyperparameters import DQN, PPO, DeepPPO
@@ -86,20 +86,22 @@ def compiled(learn: Callable[..., Result], *args: Any) -> Result:
 def train_each(train: Callable[..., Result], runs: Sequence[tuple[Any, ...]]) -> list[Result]:
     """`train(*run)` for each run's pytrees, such as (key, table, settings), with results in NumPy.
 
-    Runs of one shape share a compiled program, and an accelerator takes them side by side.
+    A CPU's cores take a run each, and devices take those of one shape side by side. They compile
+    once for each `train`, so it should not be made anew for each call.
     """
-    if hardware.on_cpu():
-        return [jax.device_get(train(*run)) for run in runs]
-    alike = defaultdict(list)
-    for number, run in enumerate(runs):
-        leaves, tree = jax.tree.flatten(run)
-        alike[tree, tuple(map(jnp.shape, leaves))].append(number)
+    if parallel.uses_threads():
+        return parallel.on_cores(lambda run: jax.device_get(train(*run)), runs)
     results: dict[int, Result] = {}
-    for numbers in alike.values():
-        stacked = jax.tree.map(lambda *x: jnp.stack(x), *(runs[i] for i in numbers))
-        batch = jax.device_get(jax.vmap(train)(*stacked))
+    for numbers in parallel.alike(runs):
+        batch = parallel.map_rows(train, jax.tree.map(_stacked, *(runs[i] for i in numbers)))
         results |= {number: jax.tree.map(itemgetter(i), batch) for i, number in enumerate(numbers)}
     return [results[number] for number in range(len(runs))]
+
+
+def _stacked(*leaves: Any) -> Any:
+    """On the host where it can be, since `jnp.stack` compiles for every count and shape."""
+    is_key = jnp.issubdtype(jnp.result_type(leaves[0]), jax.dtypes.prng_key)
+    return jnp.stack(leaves) if is_key else np.stack(leaves)
 
 
 def run(

@@ -226,19 +226,16 @@ def learn_each_in_turn(
     start = example.obs.size, ppo.networks_for(settings, example.mask.size), len(tasks)
     each = [Carried(kind.begin(jax.random.fold_in(key, 0), *start), [], [], 0) for key in keys]
     task_keys = [jax.random.split(jax.random.fold_in(key, 1), len(tasks)) for key in keys]
-
-    def train(key: jax.Array, task: SemiMDP, model: Transferring) -> training.Result:
-        return ppo.train(key, task, settings, evaluate_at, patience, model)
-
+    common = settings, training.check_budget(evaluate_at, settings), patience
     for number, task in enumerate(tasks):
         each = [x._replace(attempts=[*x.attempts, 0], solved=[*x.solved, False]) for x in each]
         for attempt in range(1, ATTEMPTS + 1):
             unsolved = [i for i, x in enumerate(each) if not x.solved[-1]]
             runs = [
-                (jax.random.fold_in(task_keys[i][number], attempt), task, each[i].model)
+                (jax.random.fold_in(task_keys[i][number], attempt), task, *common, each[i].model)
                 for i in unsolved
             ]
-            for i, result in zip(unsolved, training.train_each(train, runs), strict=True):
+            for i, result in zip(unsolved, training.train_each(ppo.train, runs), strict=True):
                 model, attempts, solved, steps = each[i]
                 attempts[-1], solved[-1] = attempt, bool(result.curve.terminated[-1])
                 model = model.after(result.weights) if solved[-1] else model

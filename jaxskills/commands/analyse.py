@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from jaxskills import results
+from jaxskills import files
 from jaxskills.commands.arguments import UMAP_WORLDS
 
 _FIGURES = {
@@ -29,7 +29,7 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
             f"this needs {missing[0]}; in the checkout, run: pip install '.[analysis]'"
         )
     names = [x for name in asked for x in (f"{name}.json", *(f"{y}.png" for y in _FIGURES[name]))]
-    folder = results.claim_files(given.get("out"), "analysis", names, "overwrite" in given)
+    folder = files.claim_files(given.get("out"), "analysis", names, "overwrite" in given)
 
     def work() -> None:
         from jaxskills.analysis import embeddings, rankings

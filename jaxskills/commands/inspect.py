@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 
-from jaxskills import inspection, options, results
+from jaxskills import files, inspection, options
 from jaxskills.commands.arguments import load_code
 from jaxskills.hyperparameters import MAX_STEPS, QLearning
 from jaxskills.options.contract import check_fits
@@ -33,7 +33,7 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
                 raise ValueError(
                     f"--{flag} must end in one of {', '.join(endings)}, not {given[flag].name}"
                 )
-            results.claim_file(given[flag], "overwrite" in given)
+            files.claim_file(given[flag], "overwrite" in given)
 
     def work() -> None:
         from jaxskills import pictures

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from jaxskills import comparison, console, plots, results
+from jaxskills import comparison, console, files, plots
 
 
 def prepare(given: dict[str, Any]) -> Callable[[], None]:
     compared = comparison.compare(given["runs"], given.get("methods"), given.get("settings"))
-    folder = results.claim_files(
+    folder = files.claim_files(
         given.get("out"),
         "report",
         ("curves.pdf", "curves-decisions.pdf", "table.tex"),

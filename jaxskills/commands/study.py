@@ -1,6 +1,5 @@
 """`jaxskills metagrid`, and the other studies."""
 
-from collections.abc import Callable
 from typing import Any
 
 from jaxskills.commands.arguments import group, load_code
@@ -8,7 +7,7 @@ from jaxskills.studies import running
 from jaxskills.studies.config import STUDIES, Config
 
 
-def prepare(given: dict[str, Any]) -> Callable[[], Any]:
+def prepare(given: dict[str, Any]) -> running.Resumable:
     where = given.get("out"), "overwrite" in given, given.get("tuned")
     return running.prepare(given["study"], config_from(given), *where, given["clock"])
 

@@ -3,16 +3,18 @@
 import json
 import shlex
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from jaxskills import console, results
+from jaxskills import console, files, machines
 from jaxskills.commands.study import config_from
-from jaxskills.studies import running
+from jaxskills.studies import folder, report, running
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import STUDIES, check_name
 
 
-def prepare(given: dict[str, Any]) -> Callable[[], None]:
+def prepare(given: dict[str, Any]) -> running.Resumable:
     study = given["study"]
     tuning = running.module(study, "tuning")
     config = config_from(given, seeds=STUDIES[study].tuning_seeds, methods=("all",))
@@ -33,15 +35,42 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
     if len(dict(axes)) < len(axes):
         raise ValueError("the grid names a hyperparameter twice")
     points = tuning.points(plan, dict(axes), given.get("preset", "default"))
-    out = results.claim_file(given.get("out", Path(f"{study}.json")), "overwrite" in given)
+    out, overwrite = given.get("out", Path(f"{study}.json")), "overwrite" in given
+    checkpoints, halving = out.with_name(f"{out.name}.{folder.CHECKPOINTS}"), "halving" in given
+    identity = report.identity(plan, running.module(study, "run").describe(plan))
+    identity["sweep"] = {"grid": axes, "preset": given.get("preset", "default"), "halving": halving}
+    with ExitStack() as stack:
+        if machines.leads():
+            files.claim_file(out, overwrite or checkpoints.exists())
+            stack.enter_context(folder.held(checkpoints))
+            if overwrite:
+                folder.clear(checkpoints, [])
+            folder.agree(checkpoints, identity, overwrite, [])
+        machines.meet()
+        lock = stack.pop_all()
 
     def work() -> None:
-        tuned = tuning.tune(plan, points, "halving" in given)
-        out.write_text(json.dumps(tuned, indent=1) + "\n", encoding="utf-8")
-        console.print_sweep(tuned["settings"])
-        print(f"To use these values, give the study: --tuned {shlex.quote(str(out))}")
+        with lock:
+            tuned = tuning.tune(plan, points, halving, Store(checkpoints))
+            if machines.leads():
+                tuned = tuned if overwrite else _with_earlier(tuned, out)
+                files.write_text(out, json.dumps(tuned, indent=1) + "\n")
+                console.print_sweep(tuned["settings"])
+                print(f"To use these values, give the study: --tuned {shlex.quote(str(out))}")
 
-    return work
+    return running.Resumable(work, running.advice(out))
+
+
+def _with_earlier(tuned: dict[str, Any], out: Path) -> dict[str, Any]:
+    """With the methods and settings that only the file has."""
+    if not out.exists():
+        return tuned
+    settings = json.loads(out.read_bytes())["settings"]
+    for name, entry in tuned["settings"].items():
+        settings[name] = entry | {
+            "methods": settings.get(name, entry)["methods"] | entry["methods"]
+        }
+    return tuned | {"settings": settings}
 
 
 def _axis(word: str, examples: dict[str, Any]) -> tuple[str, list[Any]]:

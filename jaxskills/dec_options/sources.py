@@ -49,10 +49,11 @@ def solve(
     sources = [Source(None, None, 0, 0)] * len(tables)
     for attempt in range(ATTEMPTS):
         unsolved = [i for i, source in enumerate(sources) if source.policy is None]
-        runs = [(jax.random.fold_in(keys[i], attempt), tables[i]) for i in unsolved]
-        results = train_each(
-            lambda key, table: ppo.train(key, table, learner, marks, patience), runs
-        )
+        runs = [
+            (jax.random.fold_in(keys[i], attempt), tables[i], learner, marks, patience)
+            for i in unsolved
+        ]
+        results = train_each(ppo.train, runs)
         for i, result in zip(unsolved, results, strict=True):
             policy = from_flax(result.best_params)
             episode = follow_scores(tables[i], policy.scores_of(tables[i].obs))

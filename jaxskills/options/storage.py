@@ -62,22 +62,40 @@ def save(
 
     `overwrite` replaces a saved set, and nothing else, once the new one is wholly written.
     """
-    import orbax.checkpoint as ocp
+    check_target(Path(path).resolve(), overwrite)
+    write(Path(path), {"options": options, "sources": sources})
 
-    path = Path(path).resolve()
-    check_target(path, overwrite)
+
+def write(path: Path, parts: Mapping[str, Any]) -> None:
+    """Named trees of arrays and registered classes, which `read` gives back one by one."""
     # Orbax refuses a checkpoint without arrays, so the format is one.
-    arrays = {"format": np.array(FORMAT)}
-    parts = {"options": _describe(options, arrays), "sources": _describe(sources, arrays)}
+    path, arrays = path.resolve(), {"format": np.array(FORMAT)}
+    parts = {name: describe(part, arrays) for name, part in parts.items()}
     path.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path, prefix=".writing-") as folder:
         staging = Path(folder)
-        ocp.PyTreeCheckpointer().save(staging / "arrays", arrays)
+        try:
+            _checkpointer().save(staging / "arrays", arrays)
+        except ValueError as error:  # which is how TensorStore reports a full disk
+            found = re.search(r"os_error_code='(\d+)'", str(error))
+            if not found:
+                raise
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
         (staging / _MANIFEST).write_text(json.dumps({"format": FORMAT, **parts}), encoding="utf-8")
         (path / _MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(path / "arrays", ignore_errors=True)
         for name in ("arrays", _MANIFEST):
             (staging / name).rename(path / name)
+
+
+def _checkpointer() -> Any:
+    """One that acts alone. By default, Orbax waits for every process of `jax.distributed`."""
+    import orbax.checkpoint as ocp
+
+    own = ocp.multihost.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def check_target(path: Path, overwrite: bool, flag: str = "overwrite=True") -> None:
@@ -94,25 +112,23 @@ def check_target(path: Path, overwrite: bool, flag: str = "overwrite=True") -> N
 
 def load(path: str | os.PathLike[str]) -> OptionSet:
     """The option set saved at `path`. Its class must have been registered."""
-    options: OptionSet = jax.device_put(_read(Path(path), "options"))
+    options: OptionSet = jax.device_put(read(Path(path), "options"))
     return options
 
 
 def load_sources(path: str | os.PathLike[str]) -> Any:
     """The `sources` that were saved with the set at `path`, with NumPy arrays."""
-    return _read(Path(path), "sources")
+    return read(Path(path), "sources")
 
 
-def _read(path: Path, part: str) -> Any:
-    import orbax.checkpoint as ocp
-
+def read(path: Path, part: str) -> Any:
     if not (path / _MANIFEST).is_file():
         raise FileNotFoundError(f"{path} is not a saved option set: it has no {_MANIFEST}")
     try:
         manifest = json.loads((path / _MANIFEST).read_bytes())
         version, description = int(manifest["format"]), manifest[part]
         if version <= FORMAT:
-            arrays = ocp.PyTreeCheckpointer().restore((path / "arrays").resolve())
+            arrays = _checkpointer().restore((path / "arrays").resolve())
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare ones included
         cause = str(error).partition("\n")[0][:200]
         raise ValueError(f"the option set at {path} is damaged or cut short: {cause}") from error
@@ -120,10 +136,10 @@ def _read(path: Path, part: str) -> Any:
         raise ValueError(
             f"{path} has format {version}, and this jaxskills reads up to {FORMAT}: upgrade it"
         )
-    return _build(description, arrays)
+    return build(description, arrays)
 
 
-def _describe(value: Any, arrays: dict[str, Any]) -> Any:
+def describe(value: Any, arrays: dict[str, Any]) -> Any:
     """`value` as JSON, with its arrays moved into `arrays`."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -135,31 +151,31 @@ def _describe(value: Any, arrays: dict[str, Any]) -> Any:
         arrays[name] = array
         return {"array": name}
     if type(value) in (list, tuple):
-        return {type(value).__name__: [_describe(item, arrays) for item in value]}
+        return {type(value).__name__: [describe(item, arrays) for item in value]}
     if isinstance(value, dict):
-        return {"dict": [_describe(item, arrays) for item in value.items()]}
+        return {"dict": [describe(item, arrays) for item in value.items()]}
     for kind, entry in _KINDS.items():
         if _name(entry.cls) == _name(type(value)):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            described = {name: _describe(item, arrays) for name, item in fields.items()}
+            described = {name: describe(item, arrays) for name, item in fields.items()}
             return {"kind": kind, "version": entry.version, "fields": described}
     raise TypeError(
         f"cannot save the class {_name(type(value))}: it needs jaxskills.options.register"
     )
 
 
-def _build(description: Any, arrays: Mapping[str, Any]) -> Any:
+def build(description: Any, arrays: Mapping[str, Any]) -> Any:
     match description:
         case {"array": name}:
             return np.asarray(arrays[name])
         case {"empty": shape, "dtype": dtype}:
             return np.empty(shape, dtype)
         case {"list": items}:
-            return [_build(item, arrays) for item in items]
+            return [build(item, arrays) for item in items]
         case {"tuple": items}:
-            return tuple(_build(item, arrays) for item in items)
+            return tuple(build(item, arrays) for item in items)
         case {"dict": items}:
-            return dict(_build(item, arrays) for item in items)
+            return dict(build(item, arrays) for item in items)
         case {"kind": kind, "version": version, "fields": fields}:
             entry = _find(kind)
             if version > entry.version:
@@ -167,7 +183,7 @@ def _build(description: Any, arrays: Mapping[str, Any]) -> Any:
                     f"the saved {kind!r} has version {version}, and this code reads up to "
                     f"{entry.version}: upgrade it"
                 )
-            fields = {name: _build(item, arrays) for name, item in fields.items()}
+            fields = {name: build(item, arrays) for name, item in fields.items()}
             for old in range(version, entry.version):
                 if old not in entry.upgrades:
                     raise ValueError(f"{kind!r} registers no upgrade from its version {old}")

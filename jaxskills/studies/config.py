@@ -10,10 +10,15 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from jaxskills.hyperparameters import (
     DCEO,
     DQN,
+    MAX_ACTORS,
     MAX_STEPS,
+    OCPPO,
+    PPG,
     PPO,
     Baselines,
     DecOptions,
+    DeepFracos,
+    DeepPPO,
     EzPPO,
     Fracos,
     OptionCritic,
@@ -57,11 +62,12 @@ class Config:
     source_from: Annotated[Path | None, "An earlier run, whose solved source tasks are reused"] = (
         None
     )
+    memory: Annotated[float | None, "GB to stay within (default: most of the machine's)"] = None
     baselines: dict[str, Any] = field(default_factory=dict)
     discovery: dict[str, Callable[..., Any]] = field(default_factory=dict)  # a user's, by name
 
     def __post_init__(self) -> None:
-        for name in ("methods", "settings", "source", "target"):
+        for name in ("methods", "settings", "source", "target", "games"):
             if isinstance(value := getattr(self, name, None), str | Path):
                 object.__setattr__(self, name, (value,))
         check_range(self, "seeds", 1, MAX_SEEDS)
@@ -69,6 +75,7 @@ class Config:
         for name in ("budget", "source_budget"):
             check_range(self, name, 1, MAX_STEPS)
         check_range(self, "gamma", 0, 1)
+        check_range(self, "memory", 0.1)
         check_name("recipe", self.recipe, ("default", "paper"))
         taken = {"all", *map(family_of, self.METHODS)}
         for name in self.discovery:
@@ -92,6 +99,10 @@ class Config:
             check_name("method", name, dict.fromkeys([*names, *map(family_of, names), "all"]))
         chosen = [method for method in names if names[method] & asked]
         return tuple(chosen if set(chosen) & set(own) else chosen + own)
+
+    def asking_for(self, settings: tuple[str, ...]) -> dict[str, Any]:
+        """The fields that make a run have just these settings."""
+        return {"settings": settings}
 
     def discovery_of(self, family: str) -> str:
         """The user's function whose options a method has or imitates, or an empty name."""
@@ -177,6 +188,67 @@ class DecompositionConfig(Config):
     dceo: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class ArcadeConfig(Config):
+    DEFAULT_METHODS = ("flat", "fracos", "fracos-ssr")
+    METHODS = (
+        *DEFAULT_METHODS,
+        "fracos-paper",
+        "random-options",
+        "flat-warm",
+        "ppg",
+        "ppg-warm",
+        "oc-ppo",
+        "hoc",
+    )
+    OWN_METHODS = ()
+    OVERRIDES: ClassVar[dict[str, Overrides]] = {
+        "learner": Overrides(
+            DeepPPO, "", "PPO under every method, in place of the recipe's values"
+        ),
+        "fracos": Overrides(DeepFracos, "", "discovery, likewise"),
+        "ppg": Overrides(PPG, "ppg-", "PPG"),
+        "oc_ppo": Overrides(OCPPO, "oc-", "OC-PPO"),
+        "hoc": Overrides(OCPPO, "hoc-", "hierarchical option-critic"),
+    }
+
+    seeds: Annotated[int, "How many seeds to run"] = 1
+    gamma: Annotated[float | None, "The discount per primitive step"] = None  # type: ignore[assignment]
+    games: Annotated[
+        tuple[str, ...] | None, "Such as coinrun, 'suite' for the paper's eight, or 'all'"
+    ] = None
+    steps: Annotated[int | None, "Primitive steps after the warm-up: the same as --budget"] = None
+    warmup_steps: Annotated[int | None, "And in it: the same as --source-budget"] = None
+    episodes: Annotated[int, "In each evaluation, on each set of levels"] = 32
+    evaluation: Annotated[Literal["greedy", "sampled"], "How the policy chooses there"] = "greedy"
+    success_return: Annotated[float | None, "The return of an episode worth clustering"] = None
+    learner: dict[str, Any] = field(default_factory=dict)
+    fracos: dict[str, Any] = field(default_factory=dict)
+    ppg: dict[str, Any] = field(default_factory=dict)
+    oc_ppo: dict[str, Any] = field(default_factory=dict)
+    hoc: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "steps", 1, MAX_STEPS)
+        check_range(self, "warmup_steps", 0, MAX_STEPS)
+        check_range(self, "episodes", 1, MAX_ACTORS)
+        check_range(self, "success_return", -1e9, 1e9)
+        check_name("evaluation", self.evaluation, ("greedy", "sampled"))
+        for one, other in (
+            ("games", "settings"),
+            ("steps", "budget"),
+            ("warmup_steps", "source_budget"),
+        ):
+            if getattr(self, one) is not None and getattr(self, other) is not None:
+                raise ValueError(f"give {one} or {other}, not both")
+        if self.discovery:
+            raise ValueError("the arcade study takes no discovery of your own")
+
+    def asking_for(self, settings: tuple[str, ...]) -> dict[str, Any]:
+        return {"settings": settings, "games": None}
+
+
 class Listing(NamedTuple):
     package: str  # of `jaxskills.studies`, with the modules `plan`, `run` and `tuning`
     config: type[Config]
@@ -191,6 +263,7 @@ STUDIES = {
     "crossing": Listing(
         "decomposition", DecompositionConfig, 12, "Dec-Options on MiniGrid's rooms"
     ),
+    "arcade": Listing("arcade", ArcadeConfig, 1, "Deep FraCOs on Procgen"),
     "transfer": Listing("navigation", MapsConfig, 4, "FraCOs on your own maps"),
 }
 

@@ -1,5 +1,9 @@
 """A user's own discovery function, as one more method of a study."""
 
+import hashlib
+import inspect
+import linecache
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +38,21 @@ def call(name: str, discover: Discover, key: jax.Array, sources: Sources) -> Opt
         raise ValueError(f"the options of {name!r} are random, and a study needs them as a table")
     check_sizes(found, "the study's world", sources.num_actions, sources.trajectories.obs.shape[1:])
     return jax.device_put(found)
+
+
+def fingerprint(discover: Any) -> str:
+    """Changes with the function's code, its file and what it was made with."""
+    inner = getattr(discover, "func", discover)  # of a `partial`
+    inner = inner if inspect.isroutine(inner) else type(inner).__call__
+    code = getattr(inner, "__code__", None)
+    held = [cell.cell_contents for cell in getattr(inner, "__closure__", None) or ()]
+    given = [getattr(discover, x, None) for x in ("args", "keywords", "__defaults__", "__dict__")]
+    text = re.sub(
+        r" at 0x[0-9a-f]+", "", repr([held, given, code and (code.co_code, code.co_consts)])
+    )
+    linecache.checkcache()
+    source = "".join(linecache.getlines(code.co_filename)) if code else ""
+    return hashlib.sha256((text + source).encode()).hexdigest()[:12]
 
 
 def control(key: jax.Array, model: OptionSet, source_tables: Sequence[Table]) -> OptionSet:

@@ -1,6 +1,7 @@
 """The files that every study leaves, and what goes into them."""
 
 import dataclasses
+import itertools
 import json
 import platform
 from collections.abc import Sequence
@@ -13,11 +14,14 @@ import numpy as np
 from rich.progress import Progress
 
 import jaxskills
-from jaxskills import hardware, options, plots, results, statistics
+from jaxskills import files, hardware, machines, options, plots, results, statistics
 from jaxskills.options import OptionSet, Table
+from jaxskills.studies import custom
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import baseline_of
 from jaxskills.timing import Stopwatch
 
+DIVERGED = "diverged: its weights came to hold NaN or infinity, so it stopped learning"
 _PACKAGES = (
     "jax",
     "jaxlib",
@@ -32,19 +36,33 @@ _PACKAGES = (
 )
 
 
+def gather(plan: Any, store: Store) -> tuple[results.Results, dict[tuple[str, str, int], Any]]:
+    """All seeds' curves, and the rest of each piece by setting, method and seed."""
+    curves: dict[str, dict[str, statistics.Curves]] = {setting: {} for setting in plan.targets}
+    pieces = {}
+    for setting, method in itertools.product(plan.targets, plan.methods):
+        each = {seed: dict(store.need(("curves", setting, method, seed))) for seed in plan.seeds}
+        steps, *fields = zip(*(piece.pop("curves") for piece in each.values()), strict=True)
+        curves[setting][method] = statistics.Curves(steps[0], *map(np.stack, fields))
+        pieces |= {(setting, method, seed): piece for seed, piece in each.items()}
+    return curves, pieces
+
+
 def write(
     folder: Path,
     seeds: Sequence[int],
     curves: results.Results,
     details: dict[str, Any],
     clock: Stopwatch,
-) -> dict[str, Any]:
+) -> None:
     """Write the curves, their figure and the summary, which takes in a study's own `details`."""
-    with clock("saving"):
-        results.write_curves(folder / "curves.csv", curves, seeds)
-        results.write_tensorboard(folder / "tensorboard", curves)
-    with clock("figures"):
-        plots.learning_curves(folder / "curves.png", curves)
+    with clock("writing"):
+        with files.replacing(folder / "curves.csv") as path:
+            results.write_curves(path, curves, seeds)
+        with files.replacing(folder / "tensorboard") as path:
+            results.write_tensorboard(path, curves)
+    with clock("figures"), files.replacing(folder / "curves.png") as path:
+        plots.learning_curves(path, curves)
     with clock("statistics"):
         table = {
             setting: {m: statistics.summarise(x, rows.get(baseline_of(m))) for m, x in rows.items()}
@@ -60,14 +78,16 @@ def write(
         "overall": overall,
         "versions": {"python": platform.python_version(), "jaxskills": jaxskills.__version__}
         | {name: metadata.version(name) for name in _PACKAGES},
-        "device": {"kind": jax.devices()[0].device_kind, "cpu_cores": hardware.cores()},
+        "device": {
+            "kind": jax.devices()[0].device_kind,
+            "cpu_cores": hardware.cores(),
+            "devices": jax.device_count(),
+            "processes": machines.count(),
+        },
         "seconds": {"total": clock.elapsed(), "phases": clock.seconds},
         **details,
     }
-    (folder / "summary.json").write_text(
-        json.dumps(summary, indent=1, default=str), encoding="utf-8"
-    )
-    return summary
+    files.write_text(folder / "summary.json", json.dumps(summary, indent=1, default=str))
 
 
 def describe(plan: Any, **settled: Any) -> dict[str, Any]:
@@ -95,6 +115,19 @@ def describe(plan: Any, **settled: Any) -> dict[str, Any]:
     )
 
 
+def identity(plan: Any, config: dict[str, Any]) -> dict[str, Any]:
+    """What must be the same for a run to go on from another's work, from `describe`'s result."""
+    free = "seeds", "first_seed", "methods", "games", "memory", "discovery", "settings"
+    # A group of flags counts whole, so that leaving one out is a difference too.
+    flags = {x: json.dumps(getattr(plan.config, x), sort_keys=True) for x in plan.config.OVERRIDES}
+    code = {name: custom.fingerprint(x) for name, x in plan.config.discovery.items()}
+    return (
+        {"study": plan.name, "jaxskills": jaxskills.__version__}
+        | {name: value for name, value in config.items() if name not in free}
+        | {"flags": flags, "the code of": code, "settings": config["settings"]}
+    )
+
+
 def save(
     folder: Path,
     source: str,
@@ -106,7 +139,8 @@ def save(
 ) -> None:
     """Keep a set in the run's folder, unless its class is a user's and is not registered."""
     try:
-        options.save(folder / "options" / source / family / f"seed-{seed}", found, sources)
+        with files.replacing(folder / "options" / source / family / f"seed-{seed}") as path:
+            options.save(path, found, sources)
     except TypeError as error:
         bars.console.out(f"{source}, seed {seed}: {family} is not saved: {error}", highlight=False)
 

@@ -37,7 +37,7 @@ class Progress(NamedTuple):
     decisions: int
     moments: NDArray[np.float64]  # [3] the count, sum and sum of squares of discounted returns
     usage: NDArray[np.int64]  # [3, choices] how often each was available, chosen and cut short
-    diverged: bool = False  # the weights hold NaN or infinity, which ends the run
+    diverged: bool = False  # the update gave NaN or infinity, so it was dropped and the run ends
 
 
 def generator(key: jax.Array, *more: int) -> np.random.Generator:
@@ -82,7 +82,7 @@ def train(
     Given one of those as its `start`, it goes on from there, in new episodes.
     """
     check_budget(budget, settings)
-    now = start if isinstance(start, Progress) else _nothing_yet(start, settings)
+    now = start if isinstance(start, Progress) else nothing_yet(start, settings)
     return _train(key, world, now, settings, budget, gamma, phase)
 
 
@@ -97,6 +97,8 @@ def _train(
 ) -> Iterator[Progress]:
     size, agent = settings.least_budget, jax.device_put(now.agent)
     first, updates = now.steps // size, budget // size
+    if first >= updates:
+        return
     seed = int(generator(key, first, 0).integers(2**31))
     actors = Actors(jax.random.fold_in(key, first), world(seed, settings.actors), agent, gamma)
     learner, returns = (
@@ -117,7 +119,9 @@ def _train(
         usage, finite = jax.device_get(_account(rollout, learner.network))
         learned = agent.replace(network=learner.network), learner.optimiser_state
         counts = now.steps + size, now.decisions + int(usage[1].sum())
-        now = Progress(*learned, *counts, moments, now.usage + usage, not finite)
+        now = Progress(
+            *(learned if finite else now[:2]), *counts, moments, now.usage + usage, not finite
+        )
 
     # With overlap, a rollout is made while the last is learned from, so its policy lags by one.
     rooms = [actors.empty(agent, settings.ticks) for _ in range(1 + overlap)]
@@ -148,7 +152,7 @@ def return_moments(returns: NDArray[np.float64], seen: Seen, gamma: float) -> ND
     return np.array([each.size, each.sum(), np.square(each).sum()])
 
 
-def _nothing_yet(agent: Agent, settings: DeepPPO) -> Progress:
+def nothing_yet(agent: Agent, settings: DeepPPO) -> Progress:
     usage = np.zeros((3, agent.options.num_actions + agent.options.num_options), np.int64)
     state = gradients.new_optimiser(agent.network, settings)
     return Progress(agent, state, 0, 0, np.zeros(3), usage)

@@ -28,7 +28,7 @@ class WarmUp(NamedTuple):
     options: DeepHierarchy
     trajectories: list[Trajectories]  # that each level came from, without their observations
     steps: int  # primitive, recording included
-    notes: list[str]  # why any level is empty
+    notes: list[str]  # on all that went wrong, such as why a level is empty
 
 
 def stage_steps(budget: int, learner: DeepPPO, settings: DeepFracos) -> tuple[int, int]:
@@ -78,9 +78,9 @@ def discover(
             lambda start, key=train_key: deep.train(key, world, start, learner, steps, gamma),  # type: ignore[misc]
         )
         if end.diverged:
-            raise FloatingPointError(
-                f"the warm-up diverged after {taken + end.steps:,} steps: its weights hold NaN or "
-                "infinity; lower the learning rate"
+            notes.append(
+                f"the policy for level {stage + 1} diverged after {end.steps:,} steps: its weights "
+                "held NaN or infinity, so it stopped learning"
             )
         agent, taken = end.agent, taken + end.steps + rollouts * learner.least_budget
         episodes, obs = record(record_key, world, agent, learner.actors, learner.ticks, rollouts)

@@ -30,6 +30,7 @@ _EXTENDED = {
 }
 # A mask can only drop random weights, so it needs more of them.
 _MASK_LAYERS = {"default": (64,), "paper": (200,) * 4}
+_BYTES_PER_STATE = 10_000
 
 
 class Source(NamedTuple):
@@ -65,6 +66,12 @@ class Plan(NamedTuple):
     selection: DecOptions
     baselines: Baselines
     earlier: earlier.Earlier
+
+    @property
+    def bytes_per_seed(self) -> int:
+        """What its largest table takes, with the learner's arrays."""
+        world, tasks = self.study.world(), map(self.study.test_task, self.targets)
+        return _BYTES_PER_STATE * max(int(world.num_states(task)) for task in tasks)
 
     @property
     def families(self) -> list[str]:

@@ -14,10 +14,11 @@ from jaxskills.baselines import transfer as carrying
 from jaxskills.baselines.ez_greedy import ez_greedy
 from jaxskills.dec_options import sources as source_policies
 from jaxskills.dec_options.discovery import decompose, whole_policies
-from jaxskills.hyperparameters import DCEO, DQN, PAPER_DEC_OPTIONS, PPO, EzPPO, OptionCritic
+from jaxskills.hyperparameters import DCEO, DQN, PAPER_DEC_OPTIONS, EzPPO, OptionCritic
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate
 from jaxskills.statistics import Curves
 from jaxskills.studies import custom
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import family_of
 from jaxskills.studies.decomposition.plan import Plan
 from jaxskills.studies.planning import changed, evaluation_steps
@@ -49,7 +50,9 @@ class Discovery(NamedTuple):
     tables: list[Table]  # the source tasks, with primitive actions
 
 
-def discover(plan: Plan, source: str, seeds: Sequence[int], clock: Stopwatch) -> list[Discovery]:
+def discover(
+    plan: Plan, source: str, seeds: Sequence[int], clock: Stopwatch, store: Store
+) -> list[Discovery]:
     env, (learner, budget, patience, gamma) = plan.study.world(), plan.sources[source]
     families = [x for x in plan.families if x in _FROM_POLICIES or plan.config.discovery_of(x)]
     tasks = (
@@ -68,12 +71,18 @@ def discover(plan: Plan, source: str, seeds: Sequence[int], clock: Stopwatch) ->
             for one in saved
         ]
     elif families:
-        with clock("source learning"):
-            keys = [
-                key_for(seed, source, str(task)) for seed in seeds for task in range(len(tasks))
+
+        def solve(some: list[int]) -> list[list[tuple[Any, ...]]]:
+            keys = [key_for(seed, source, str(task)) for seed in some for task in range(len(tasks))]
+            with clock("source learning"):
+                solved = source_policies.solve(keys, tables * len(some), learner, budget, patience)
+            return [
+                list(map(tuple, solved[i : i + len(tasks)]))
+                for i in range(0, len(keys), len(tasks))
             ]
-            solved = source_policies.solve(keys, tables * len(seeds), learner, budget, patience)
-        each = [solved[i * len(tasks) : (i + 1) * len(tasks)] for i in range(len(seeds))]
+
+        kept = store.each(("sources", source), seeds, solve)
+        each = [[source_policies.Source(*x) for x in one] for one in kept]
     with clock("selection"):
         return [
             Discovery(x, _option_sets(plan, families, seed, x, tasks), {}, tables)
@@ -156,13 +165,10 @@ def learn(
             smdp = ez_greedy(
                 smdp, plan.study.world().num_actions, trial.learner.epsilon, plan.baselines.zeta
             )
-        runs.append((trial.key, smdp, trial.learner, *models[number : number + 1]))
-
-    def train(key: jax.Array, smdp: Any, learner: PPO | DQN, *model: Any) -> training.Result:
-        return _TRAINERS.get(type(learner), ppo.train)(key, smdp, learner, steps, patience, *model)
+        runs.append((trial.key, smdp, trial.learner, steps, patience, *models[number : number + 1]))
 
     with clock("learning"):
-        results = training.train_each(train, runs)
+        results = training.train_each(_TRAINERS.get(type(trials[0].learner), ppo.train), runs)
     return [
         (Curves(steps, *(np.asarray(x)[None] for x in (result.decisions, *result.curve))), result)
         for result in results

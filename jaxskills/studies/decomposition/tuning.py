@@ -1,6 +1,8 @@
 """Choosing each method's learner settings on validation tasks."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from jaxskills import statistics
 from jaxskills.agents.training import check_budget
 from jaxskills.studies import sweeping
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import family_of, learner_of
 from jaxskills.studies.decomposition import transfer
 from jaxskills.studies.decomposition.plan import Plan, flags_for
@@ -39,35 +42,44 @@ def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Poi
     return tried
 
 
-def tune(plan: Plan, tried: Points, halving: bool = False) -> dict[str, Any]:
+def tune(
+    plan: Plan, tried: Points, halving: bool = False, store: Store | None = None
+) -> dict[str, Any]:
     """The best point has the lowest geometric mean of steps to solve."""
     seeds = sweeping.tuning_seeds(len(plan.seeds))
 
-    def attempt(seeds: Sequence[int], alive: Points) -> Iterator[tuple[Entry, Any, Runs]]:
-        for source in rotated(plan.sources, seeds[0]):
-            found = transfer.discover(plan, source, seeds, Stopwatch())
-            for setting in (name for name, x in plan.targets.items() if x.source == source):
-                tasks = [plan.study.validation_task(setting, seed) for seed in seeds]
-                for method in rotated(plan.methods, seeds[0]):
-                    entry, trials = (_pool(plan, setting), method), []
-                    for seed, discovery, task in zip(seeds, found, tasks, strict=True):
-                        table = transfer.table_for(plan, family_of(method), seed, discovery, task)
-                        key = key_for(seed, setting, "validation")
-                        trials += [
-                            transfer.Trial(seed, discovery, key, table, x) for x in alive[entry]
-                        ]
-                    # Stopping at a level return leaves the steps to solve as they are.
-                    learned = transfer.learn(
-                        plan, setting, method, trials, Stopwatch(), statistics.IN_A_ROW
-                    )
-                    for trial, (curves, result) in zip(trials, learned, strict=True):
-                        yield (
-                            entry,
-                            trial.learner,
-                            Runs(*statistics.steps_to_solve(curves), result.diverged[None]),
-                        )
+    store = store or Store()
 
-    settings = sweeping.by_setting(sweeping.race(seeds, tried, attempt, _cost, halving))
+    def attempt(seeds: Sequence[int], alive: Points) -> Iterator[tuple[Entry, Any, Runs]]:
+        @cache
+        def found(source: str) -> dict[int, transfer.Discovery]:
+            each = transfer.discover(plan, source, seeds, Stopwatch(), store)
+            return dict(zip(seeds, each, strict=True))
+
+        task = cache(plan.study.validation_task)
+
+        def compute(setting: str, method: str, some: list[int]) -> list[list[Runs]]:
+            tried, trials = alive[_pool(plan, setting), method], []
+            for seed in some:
+                its = found(plan.targets[setting].source)[seed]
+                table = transfer.table_for(plan, family_of(method), seed, its, task(setting, seed))
+                key = key_for(seed, setting, "validation")
+                trials += [transfer.Trial(seed, its, key, table, x) for x in tried]
+            # Stopping at a level return leaves the steps to solve as they are.
+            learned = transfer.learn(
+                plan, setting, method, trials, Stopwatch(), statistics.IN_A_ROW
+            )
+            runs = [Runs(*statistics.steps_to_solve(x), y.diverged[None]) for x, y in learned]
+            return [runs[i : i + len(tried)] for i in range(0, len(runs), len(tried))]
+
+        for name in product(rotated(plan.targets, seeds[0]), rotated(plan.methods, seeds[0])):
+            entry = _pool(plan, name[0]), name[1]
+            for point, runs in sweeping.remembered(
+                store, name, seeds, alive[entry], partial(compute, *name)
+            ):
+                yield entry, point, runs
+
+    settings = sweeping.by_setting(sweeping.race(plan, tried, attempt, _cost, halving))
     budgets = {setting: target.budget for setting, target in plan.targets.items()}
     return {
         "study": plan.name,

@@ -14,6 +14,7 @@ from jaxskills.studies.planning import Tuned, changed, study_module
 
 RECIPES = {"default": (QLearning(), Fracos()), "paper": (PAPER_LEARNER, PAPER_FRACOS)}
 MAX_STATES = 10_000_000  # in one batch of tasks
+_BYTES_PER_STATE = 3000  # measured with four levels of the default discovery
 PAPER_DEPTH = 4  # the paper finds that deeper is better
 
 
@@ -49,6 +50,13 @@ class Plan(NamedTuple):
     discovery: dict[str, Fracos]  # by family: `fracos` and `fracos-paper`
     baselines: Baselines
     earlier: earlier.Earlier
+
+    @property
+    def bytes_per_seed(self) -> int:
+        """What its largest batch of tables takes, with the learner's arrays."""
+        batches = {**self.sources, **self.targets}.items(), self.sources.items()
+        states = (self.study.setting(x).states * y.tasks for each in batches for x, y in each)
+        return _BYTES_PER_STATE * max(states)
 
     def hierarchy_of(self, method: str, setting: str) -> tuple[str, int] | None:
         """The family and depth of the FraCOs that a method has or imitates, if any."""

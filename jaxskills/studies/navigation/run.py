@@ -1,85 +1,106 @@
 """Running a FraCOs study to its folder."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from rich.progress import Progress
 
-from jaxskills import console, statistics
+from jaxskills import console, files, machines
 from jaxskills.fracos.discovery import Round
-from jaxskills.statistics import Curves
-from jaxskills.studies import report
+from jaxskills.studies import dispatch, report
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.navigation import transfer
 from jaxskills.studies.navigation.cluster_plot import draw_clusters
 from jaxskills.studies.navigation.plan import Plan
-from jaxskills.studies.seeding import over_seeds, rotated
+from jaxskills.studies.seeding import rotated
 from jaxskills.timing import Stopwatch
 
 
-class _Seed(NamedTuple):
-    curves: dict[tuple[str, str], Curves]  # by setting and method
-    usage: list[dict[str, Any]]
-    levels: list[dict[str, Any]]
-    source_steps: list[int]
+def describe(plan: Plan) -> dict[str, Any]:
+    return report.describe(
+        plan,
+        max_steps=plan.max_steps,
+        source_learner=vars(plan.source_learner),
+        fracos=vars(plan.discovery["fracos"]),
+        sources={name: source._asdict() for name, source in plan.sources.items()},
+    )
 
 
-def run(plan: Plan, folder: Path, clock: Stopwatch) -> dict[str, Any]:
-    """Run `plan`, write its files into `folder`, and return the summary."""
+def learn(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
+    """Do this process's share of what `store` lacks."""
     with console.progress_bars() as bars:
-        seeds = over_seeds(plan.seeds, _worker(plan, folder, clock, bars))
-    levels = [level for seed in seeds for level in seed.levels]
+        work = _worker(plan, folder, store, clock, bars)
+        dispatch.over_seeds(plan.seeds, work, plan.bytes_per_seed, plan.config.memory)
+
+
+def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
+    """Write the results, once `store` has them all."""
+    curves, pieces = report.gather(plan, store)
+    each_seed = [(source, seed) for seed in plan.seeds for source in plan.sources]
+    levels = [
+        row
+        for source, seed in each_seed
+        for family, depth in plan.depths(source).items()
+        for row in store.need(("levels", source, f"{family}-{depth}", seed))
+    ]
     each_method = sum(target.budget * target.tasks for target in plan.targets.values())
     details = {
         "study": plan.name,
-        "config": report.describe(
-            plan,
-            max_steps=plan.max_steps,
-            source_learner=vars(plan.source_learner),
-            fracos=vars(plan.discovery["fracos"]),
-            sources={name: source._asdict() for name, source in plan.sources.items()},
-        ),
+        "config": describe(plan),
         "steps": {
-            "discovery": sum(sum(seed.source_steps) for seed in seeds),
+            "discovery": sum(transfer.discovery_steps(plan, *x) for x in each_seed),
             "learning": each_method * len(plan.methods) * len(plan.seeds),
         },
         "levels": levels,
-        "option_usage": [row for seed in seeds for row in seed.usage],
+        "option_usage": [x["usage"] for x in pieces.values() if x["usage"]],
     }
-    curves = statistics.stack_seeds([seed.curves for seed in seeds], plan.targets, plan.methods)
-    return report.write(folder, plan.seeds, curves, details, clock)
+    report.write(folder, plan.seeds, curves, details, clock)
 
 
 def _worker(
-    plan: Plan, folder: Path, clock: Stopwatch, bars: Progress
-) -> Callable[[Sequence[int]], list[_Seed]]:
+    plan: Plan, folder: Path, store: Store, clock: Stopwatch, bars: Progress
+) -> Callable[[Sequence[int]], None]:
     """The function that takes a group of seeds through the whole study."""
-    levels = sum(sum(plan.depths(source).values()) for source in plan.sources) * len(plan.seeds)
-    runs = len(plan.targets) * len(plan.methods) * len(plan.seeds)
+    count = len(machines.share(plan.seeds))
+    levels = sum(sum(plan.depths(source).values()) for source in plan.sources) * count
     discovering = bars.add_task("Discovering levels", total=levels, visible=levels > 0)
-    learning = bars.add_task("Learning new tasks", total=runs)
+    learning = bars.add_task(
+        "Learning new tasks", total=len(plan.targets) * len(plan.methods) * count
+    )
 
-    def work(seeds: Sequence[int]) -> list[_Seed]:
-        done = [_Seed({}, [], [], []) for _ in seeds]
-        for source in rotated(plan.sources, seeds[0]):
+    def work(group: Sequence[int]) -> None:
+        for source in rotated(plan.sources, group[0]):
+            settings = [
+                x for x in rotated(plan.targets, group[0]) if plan.targets[x].source == source
+            ]
+            curves = [
+                ("curves", setting, method) for setting in settings for method in plan.methods
+            ]
+            depths = plan.depths(source)
+            records = [("levels", source, f"{family}-{depth}") for family, depth in depths.items()]
+            seeds = store.lacking([*curves, *records], group)
+            bars.advance(discovering, (len(group) - len(seeds)) * sum(depths.values()))
+            bars.advance(learning, (len(group) - len(seeds)) * len(curves))
+            if not seeds:
+                continue
             found = transfer.discover(
-                plan, source, seeds, clock, lambda n: bars.advance(discovering, n)
+                plan, source, seeds, clock, store, partial(bars.advance, discovering)
             )
-            for seed, discovery, record in zip(seeds, found, done, strict=True):
-                record.source_steps.extend(discovery.steps)
-                for family in discovery.hierarchies:
-                    record.levels.extend(keep(source, family, seed, discovery))
+            for seed, discovery in zip(seeds, found, strict=True):
                 for method, chosen in discovery.sets.items():
                     with clock("saving"):
                         report.save(
                             folder, source, method, seed, chosen, _sources(discovery, []), bars
                         )
-            for setting in rotated(plan.targets, seeds[0]):
-                if plan.targets[setting].source == source:
-                    test(setting, seeds, found, done)
-        return done
+                for family, depth in depths.items():
+                    rows = keep(source, family, seed, discovery)
+                    store.put(("levels", source, f"{family}-{depth}", seed), rows)
+            for setting in settings:
+                test(setting, seeds, found)
 
     def keep(source: str, family: str, seed: int, found: transfer.Discovery) -> list[Any]:
         rounds, tasks = found.hierarchies[family], found.tasks
@@ -90,8 +111,8 @@ def _worker(
             )
         if seed == plan.seeds[0]:
             name = source if family == "fracos" else f"{source}-paper"
-            with clock("figures"):
-                draw_clusters(folder / f"clusters-{name}.png", tasks, rounds)
+            with clock("figures"), files.replacing(folder / f"clusters-{name}.png") as path:
+                draw_clusters(path, tasks, rounds)
         success_return = plan.sources[source].success_return
         rows = [
             {"source": source, "family": family, "seed": seed, "level": number}
@@ -105,23 +126,32 @@ def _worker(
                 bars.console.out(message.format(**row), highlight=False)
         return rows
 
-    def test(setting: str, seeds: Sequence[int], found: list[Any], done: list[_Seed]) -> None:
+    def test(setting: str, seeds: Sequence[int], found: list[transfer.Discovery]) -> None:
         target = plan.targets[setting]
-        each = zip(seeds, found, strict=True)
-        streams = [transfer.trials(plan, setting, "test", *x, clock) for x in each]
-        for batch in zip(*streams, strict=True):
-            method, trials = batch[0][0], [trial for _, trial in batch]
+        trials = {
+            x: transfer.trials(plan, setting, "test", x, y, clock)
+            for x, y in zip(seeds, found, strict=True)
+        }
+
+        def scored(method: str, some: list[int]) -> list[dict[str, Any]]:
+            batch = [trials[seed](method) for seed in some]
             with clock("learning"):
-                scored = transfer.learn(
-                    plan, method, trials, target.learners[method], target.budget
+                learned = transfer.learn(
+                    plan, method, batch, target.learners[method], target.budget
                 )
-            for seed, trial, (curves, result), record in zip(
-                seeds, trials, scored, done, strict=True
-            ):
-                record.curves[setting, method] = curves
-                if np.any(trial.tables.levels):
-                    where = {"setting": setting, "method": method, "seed": seed}
-                    record.usage.append(report.option_usage(trial.tables, result.visits, **where))
+            pieces = []
+            for seed, (_, tables, _), (curves, result) in zip(some, batch, learned, strict=True):
+                where = {"setting": setting, "method": method, "seed": seed}
+                usage = (
+                    report.option_usage(tables, result.visits, **where)
+                    if np.any(tables.levels)
+                    else None
+                )
+                pieces.append({"curves": tuple(curves), "usage": usage})
+            return pieces
+
+        for method in plan.methods:
+            store.each(("curves", setting, method), seeds, partial(scored, method))
             bars.advance(learning, len(seeds))
 
     return work

@@ -1,7 +1,7 @@
 """The experiment that the FraCOs studies run: discover on source tasks, then learn unseen ones."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, layouts, make
+from jaxskills import stopping
 from jaxskills.agents import q_learning
 from jaxskills.baselines import controls, graph_options
 from jaxskills.baselines.ez_greedy import ez_greedy
@@ -17,6 +18,7 @@ from jaxskills.hyperparameters import QLearning
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate_tasks
 from jaxskills.statistics import Curves
 from jaxskills.studies import custom
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import GRAPH_METHODS
 from jaxskills.studies.navigation.plan import Plan
 from jaxskills.studies.navigation.study import Role
@@ -36,7 +38,6 @@ class Discovery(NamedTuple):
     solved: list[Solved]  # the source tasks, with primitive actions alone; empty likewise
     hierarchies: dict[str, list[Round]]  # by family
     sets: dict[str, OptionSet]  # the other options that come from the source tasks, by method
-    steps: list[int]  # that each pass over the source tasks took
 
 
 class Trial(NamedTuple):
@@ -52,40 +53,49 @@ def discover(
     source: str,
     seeds: Sequence[int],
     clock: Stopwatch,
+    store: Store,
     advance: Callable[[int], None] = lambda levels: None,
 ) -> list[Discovery]:
     """For each seed, all options that the plan needs from `source`."""
     count, budget, success_return = plan.sources[source]
     depths, gamma = plan.depths(source), plan.config.gamma
-    others = [x for x in plan.methods if x in GRAPH_METHODS or plan.config.discovery_of(x)]
+    others = _other_sets(plan)
     if not depths and not others:
-        return [Discovery(None, [], {}, {}, []) for _ in seeds]
+        return [Discovery(None, [], {}, {}) for _ in seeds]
     with clock("tasks"):
         tasks = [tasks_of(plan, source, "source", seed, count) for seed in seeds]
     keys = [key_for(seed, source, "discovery") for seed in seeds]
-    first = [_known(plan, source, seed, None) for seed in seeds]
-    steps = [] if all(first) else [count * budget]
-    if not all(first):
-        primitives = [Primitives(ENV.num_actions)] * len(seeds)
-        first = [
-            [x]
-            for x in solve(
-                keys, ENV, tasks, primitives, 0, budget, plan.source_learner, gamma, clock
-            )
-        ]
-    found = [Discovery(*x, {}, {}, steps) for x in zip(tasks, first, strict=True)]
-    for family, depth in depths.items():
-        known = [
-            _known(plan, source, seed, family) or x for seed, x in zip(seeds, first, strict=True)
-        ]
-        steps += [count * budget] * (depth - min(map(len, known)))
-        settings = plan.discovery[family], plan.source_learner, gamma
-        for level in rounds(
-            keys, ENV, tasks, depth, budget, success_return, *settings, clock, known
+
+    def known(seed: int, family: str | None, depth: int) -> list[Solved]:
+        """The passes that need not be made again: an earlier run's, and then this one's."""
+        passes = _earlier(plan, source, seed, family) or (first[seed] if family else [])
+        while len(passes) < depth and (
+            piece := store.get(_pass(source, family, len(passes), seed))
         ):
-            for discovery, its_round in zip(found, level, strict=True):
+            passes = [*passes, Solved(*piece)]
+        return passes
+
+    first: dict[int, list[Solved]] = {seed: known(seed, None, 1) for seed in seeds}
+    if not all(first.values()):
+        primitives = [Primitives(ENV.num_actions)] * len(seeds)
+        solved = solve(keys, ENV, tasks, primitives, 0, budget, plan.source_learner, gamma, clock)
+        for seed, one in zip(seeds, solved, strict=True):
+            first[seed] = [one]
+            with clock("saving"):
+                store.put(_pass(source, None, 0, seed), tuple(one))
+    found = [Discovery(*x, {}, {}) for x in zip(tasks, first.values(), strict=True)]
+    for family, depth in depths.items():
+        before = [known(seed, family, depth) for seed in seeds]
+        settings = plan.discovery[family], plan.source_learner, gamma
+        levels = rounds(keys, ENV, tasks, depth, budget, success_return, *settings, clock, before)
+        for number, level in enumerate(levels):
+            for seed, discovery, its_round in zip(seeds, found, level, strict=True):
                 discovery.hierarchies.setdefault(family, []).append(its_round)
+                if number >= min(map(len, before)):
+                    with clock("saving"):
+                        store.put(_pass(source, family, number, seed), tuple(its_round.solved))
             advance(len(seeds))
+            stopping.check()
     for seed, discovery in zip(seeds, found, strict=True):
         for method in others:
             with clock("other discovery"):
@@ -93,7 +103,23 @@ def discover(
     return found
 
 
-def _known(plan: Plan, source: str, seed: int, family: str | None) -> list[Solved]:
+def discovery_steps(plan: Plan, source: str, seed: int) -> int:
+    """The primitive steps of one seed's passes over the source tasks, but for an earlier run's."""
+    (count, budget, _), depths = plan.sources[source], plan.depths(source)
+    first = bool(depths or _other_sets(plan)) and not _earlier(plan, source, seed, None)
+    later = (depth - max(len(_earlier(plan, source, seed, x)), 1) for x, depth in depths.items())
+    return count * budget * (first + sum(max(x, 0) for x in later))
+
+
+def _other_sets(plan: Plan) -> list[str]:
+    return [x for x in plan.methods if x in GRAPH_METHODS or plan.config.discovery_of(x)]
+
+
+def _pass(source: str, family: str | None, number: int, seed: int) -> tuple[str | int, ...]:
+    return "sources", source, f"{family or 'flat'}-{number}", seed
+
+
+def _earlier(plan: Plan, source: str, seed: int, family: str | None) -> list[Solved]:
     """The earlier run's passes that this one would repeat. All but the first depend on options."""
     saved, then = plan.earlier.saved.get((source, seed), {}), plan.earlier.config
     if family is None:
@@ -129,8 +155,8 @@ def _add_set(plan: Plan, source: str, method: str, seed: int, found: Discovery) 
 
 def trials(
     plan: Plan, setting: str, role: Role, seed: int, found: Discovery, clock: Stopwatch
-) -> Iterator[tuple[str, Trial]]:
-    """Each method's tables for one seed. All depths of a family share one tabulation."""
+) -> Callable[[str], Trial]:
+    """From a method, its tables for one seed. All depths of a family share one tabulation."""
     with clock("tasks"):
         tasks = tasks_of(plan, setting, role, seed, plan.targets[setting].tasks)
         shortest = layouts.shortest_path(tasks.walls, tasks.start, tasks.goal)
@@ -153,10 +179,12 @@ def trials(
             shared[family] = tabulate(options)
         return shared[family].up_to(depth)
 
-    for method in plan.methods:
+    def trial(method: str) -> Trial:
         with clock("tables"):
             tables = jax.block_until_ready(tables_for(method))
-        yield method, Trial(key_for(seed, setting, role), tables, shortest)
+        return Trial(key_for(seed, setting, role), tables, shortest)
+
+    return trial
 
 
 def learn(

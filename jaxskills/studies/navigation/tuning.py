@@ -1,13 +1,14 @@
 """Choosing each method's learner settings, and the headline depth, on validation tasks."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from jaxskills import statistics
+from jaxskills import statistics, stopping
 from jaxskills.studies import sweeping
+from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import DEPTHS
 from jaxskills.studies.navigation import transfer
 from jaxskills.studies.navigation.plan import Plan
@@ -39,39 +40,52 @@ def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Poi
     return {entry: sweeping.grid_points(base, grid or GRID, fixed) for entry, base in bases.items()}
 
 
-def tune(plan: Plan, tried: Points, halving: bool = False) -> dict[str, Any]:
+def tune(
+    plan: Plan, tried: Points, halving: bool = False, store: Store | None = None
+) -> dict[str, Any]:
     """The best point has the lowest IQM of steps to solve among those that solve nine tasks in
     ten, or among all if none does. The headline depth is chosen in the same way."""
     seeds = sweeping.tuning_seeds(len(plan.seeds))
-    found: dict[tuple[str, int], transfer.Discovery] = {}
+    store = store or Store()
 
     def attempt(
         now: Plan, seeds: Sequence[int], alive: Points
     ) -> Iterator[tuple[Entry, Any, Runs]]:
-        for setting, target in now.targets.items():
-            if (target.source, seeds[0]) not in found:
-                each = transfer.discover(plan, target.source, seeds, Stopwatch())
-                found.update(
-                    {(target.source, seed): x for seed, x in zip(seeds, each, strict=True)}
+        @cache
+        def found(source: str) -> dict[int, transfer.Discovery]:
+            each = transfer.discover(plan, source, seeds, Stopwatch(), store)
+            return dict(zip(seeds, each, strict=True))
+
+        @lru_cache(len(seeds))
+        def trials(setting: str, seed: int) -> Callable[[str], transfer.Trial]:
+            its = found(now.targets[setting].source)[seed]
+            return transfer.trials(now, setting, "validation", seed, its, Stopwatch())
+
+        def compute(setting: str, method: str, some: list[int]) -> list[list[Runs]]:
+            batch, runs = [trials(setting, seed)(method) for seed in some], []
+            for point in alive[setting, method]:
+                stopping.check()
+                learned = transfer.learn(now, method, batch, point, now.targets[setting].budget)
+                runs.append(
+                    [
+                        Runs(*statistics.steps_to_solve(x), np.isnan(y.q).any(axis=(1, 2)))
+                        for x, y in learned
+                    ]
                 )
-            streams = [
-                transfer.trials(now, setting, "validation", x, found[target.source, x], Stopwatch())
-                for x in seeds
-            ]
-            for batch in zip(*streams, strict=True):
-                method, trials = batch[0][0], [trial for _, trial in batch]
-                for point in alive[setting, method]:
-                    for curves, result in transfer.learn(now, method, trials, point, target.budget):
-                        diverged = np.isnan(result.q).any(axis=(1, 2))
-                        yield (
-                            (setting, method),
-                            point,
-                            Runs(*statistics.steps_to_solve(curves), diverged),
-                        )
+            return [list(each) for each in zip(*runs, strict=True)]
+
+        for setting, method in alive:
+            # The control imitates the headline depth, so that is part of its name.
+            depth = now.targets[setting].headline_depth * (method == "random-options")
+            name, entry = (setting, f"{method}-{depth}"), (setting, method)
+            for point, runs in sweeping.remembered(
+                store, name, seeds, alive[entry], partial(compute, *entry)
+            ):
+                yield entry, point, runs
 
     def search(now: Plan) -> dict[Entry, dict[str, Any]]:
         wanted = {entry: x for entry, x in tried.items() if entry[1] in now.methods}
-        return sweeping.race(seeds, wanted, partial(attempt, now), _cost, halving) if wanted else {}
+        return sweeping.race(plan, wanted, partial(attempt, now), _cost, halving) if wanted else {}
 
     # The control imitates the headline depth, so it comes last.
     control = tuple(method for method in plan.methods if method == "random-options")

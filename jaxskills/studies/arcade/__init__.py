@@ -1,0 +1,1 @@
+"""Deep FraCOs on Procgen, beside PPO, PPG and option-critic."""

@@ -1,0 +1,132 @@
+"""A run's folder: who may use it, and whether it goes on or starts anew."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from jaxskills import files, machines
+
+CHECKPOINTS = "checkpoints"
+FORMAT = 1  # of what is in there
+_IDENTITY = "config.json"
+_REPLACEMENT = ".replacement"  # where a run works until it may overwrite another
+# All that `--overwrite` may remove, beside the checkpoints.
+_OURS = (
+    *("summary.json", "curves.csv", "tuned.json", "tensorboard", "options", "policies"),
+    *(f"{x}.png" for x in ("curves", "curves-decisions", "normalised")),
+    *(f"{x}-*.png" for x in ("clusters", "visits", "episode")),
+    "episode-*.gif",
+)
+
+
+@contextmanager
+def held(checkpoints: Path) -> Iterator[None]:
+    """Keep other runs out. The lock goes with the process, however that ends."""
+    with ExitStack() as stack:
+        if machines.leads():
+            try:
+                checkpoints.mkdir(exist_ok=True)
+                stack.enter_context(FileLock(checkpoints / "lock", timeout=0))
+            except Timeout as error:
+                raise ValueError(
+                    f"another run is using {checkpoints}; wait, or choose another --out"
+                ) from error
+            except OSError as error:
+                raise OSError(f"cannot write to {checkpoints}: {error.strerror}") from error
+        yield
+
+
+def check_usable(out: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds something else than a run that can go on or be replaced."""
+    if (out / CHECKPOINTS / _IDENTITY).exists() or (out / _REPLACEMENT).exists():
+        return
+    there = [x for x in out.iterdir() if x.name != CHECKPOINTS or _is_foreign(x)]
+    if there and not overwrite:
+        raise ValueError(f"{out} is not empty; choose another --out, or pass --overwrite")
+    strangers = [x for x in there if x.name == CHECKPOINTS]
+    if strangers := strangers + (results_in(out) if not (out / "summary.json").exists() else []):
+        raise ValueError(f"{strangers[0]} is not from a finished run, so it is not overwritten")
+
+
+def workplace(out: Path, overwrite: bool) -> Path:
+    """Where this run writes: `out`, or a folder inside it while another run's results are there."""
+    if machines.leads():
+        publish(out)
+    return out / _REPLACEMENT if overwrite and (out / "summary.json").exists() else out
+
+
+def agree(
+    checkpoints: Path, identity: Mapping[str, Any], overwrite: bool, also: list[Path]
+) -> None:
+    """Go on only from work that had the same config. With `overwrite`, other work is dropped."""
+    now, path = _flat(json.loads(json.dumps(identity, default=str))), checkpoints / _IDENTITY
+    now["checkpoint format"] = FORMAT
+    try:
+        then = dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (TypeError, ValueError) as error:
+        if not overwrite:
+            raise ValueError(f"{path} is damaged ({error}); --overwrite starts anew") from error
+        then = {"checkpoint format": None}
+    if differences := [x for x in now if then.get(x, now[x]) != now[x]]:
+        if not overwrite:
+            shown = "; ".join(f"{x} was {then[x]} and is now {now[x]}" for x in differences[:4])
+            more = f", and {len(differences) - 4} more" * (len(differences) > 4)
+            raise ValueError(
+                f"{checkpoints} is from another config: {shown}{more}. Choose another --out, or "
+                "pass --overwrite"
+            )
+        clear(checkpoints, also)
+        then = {}
+    files.write_text(path, json.dumps(then | now, indent=1))
+
+
+def clear(checkpoints: Path, also: list[Path]) -> None:
+    """Remove all work. The config goes last, so that no work is ever left without one."""
+    work = [x for x in checkpoints.glob("*") if x.name not in ("lock", _IDENTITY)]
+    for path in (*also, *work, checkpoints / _IDENTITY):
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def tidy(folder: Path) -> None:
+    """Remove what a killed run was writing."""
+    places = [folder.glob, *((folder / x).rglob for x in (CHECKPOINTS, "options", "policies"))]
+    for path in [path for find in places for path in find(f"{files.UNFINISHED}*")]:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def publish(out: Path) -> None:
+    """Move a finished replacement into `out`. After a kill, calling this again completes it."""
+    new = out / _REPLACEMENT
+    if (new / "summary.json").exists() and not (new / "moving").exists():
+        clear(out / CHECKPOINTS, results_in(out))
+        (new / "moving").touch()
+    if (new / "moving").exists():
+        for path in (*(new / CHECKPOINTS).glob("*"), *reversed(results_in(new))):
+            path.replace(out / path.relative_to(new))
+        shutil.rmtree(new)
+
+
+def results_in(folder: Path) -> list[Path]:
+    return [path for pattern in _OURS for path in folder.glob(pattern)]
+
+
+def _is_foreign(checkpoints: Path) -> bool:
+    if not checkpoints.is_dir():
+        return True
+    return any(
+        x.name != "lock" and not x.name.startswith(files.UNFINISHED) for x in checkpoints.iterdir()
+    )
+
+
+def _flat(tree: Mapping[str, Any], above: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        flat |= (
+            _flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
+        )
+    return flat
