@@ -1,5 +1,6 @@
 """Grid worlds as gymnax environments that also number their states, and a bridge to Gymnasium."""
 
+from envs_jax.batch import batched
 from envs_jax.combogrid import ComboGrid, ComboParams
 from envs_jax.grid import GridWorld
 from envs_jax.host import from_gymnasium
@@ -15,6 +16,7 @@ __all__ = [
     "MiniGridParams",
     "Navigation",
     "NavigationParams",
+    "batched",
     "from_gymnasium",
     "from_text",
     "make",

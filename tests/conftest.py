@@ -9,6 +9,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """Commands that tests start keep their compiled programs here, and not in the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 GOLDEN = Path(__file__).parents[2] / "shared" / "golden"
 
 

@@ -8,10 +8,10 @@ import pytest
 from runs import rows, summary
 from tensorboardX.proto.event_pb2 import Event
 
-from jaxskills import options, statistics
+from jaxskills import options, parallel, statistics
 from jaxskills.cli import main
 from jaxskills.hyperparameters import PAPER_FRACOS, PAPER_LEARNER
-from jaxskills.studies import metagrid, rooms, seeding
+from jaxskills.studies import metagrid, rooms
 from jaxskills.studies.config import FIRST_TUNING_SEED, STUDIES, NavigationConfig
 from jaxskills.studies.navigation import transfer, tuning
 from jaxskills.studies.navigation.plan import make_plan
@@ -30,6 +30,7 @@ def small_run(tmp_path_factory):
 
 def test_a_run_leaves_its_folder(small_run):
     names = [
+        "checkpoints",
         "clusters-14x14.png",
         "curves.csv",
         "curves.png",
@@ -97,7 +98,7 @@ def test_a_seed_and_a_method_do_not_depend_on_the_others(small_run, tmp_path):
 
 
 def test_seeds_learned_side_by_side_give_the_same_curves(small_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(seeding, "hardware", type("GPU", (), {"on_cpu": lambda: False}))
+    monkeypatch.setattr(parallel, "uses_threads", lambda: False)
     main([*SMALL, "--seeds", "2", "--methods", "fracos-4", "--out", str(tmp_path)])
     assert rows(tmp_path) == [x for x in rows(small_run) if x["method"] == "fracos-4"]
 
@@ -191,6 +192,15 @@ def test_overwriting_spares_a_folder_that_is_not_a_run(tmp_path, capsys):
         ("rooms --source-from absent", "absent is not a finished run"),
         ("rooms --discovery absent.py:f", "absent.py"),
         ("rooms --discovery json:absent", "json has no function"),
+        ("arcade --games pong", "unknown game 'pong'; choose from bigfish, bossfight"),
+        ("arcade --settings coinrun-odd", "did you mean 'coinrun-ood'"),
+        ("arcade --games ninja --settings ninja-iid", "give games or settings, not both"),
+        ("arcade --steps 100", "DeepPPO's first update"),
+        ("arcade --warmup-steps 8192", "below the 16,384 that 2 levels need"),
+        ("arcade --methods ppg --steps 8192", "before PPG's first auxiliary phase"),
+        ("arcade --hoc-options 50 50", "product is at most 1,000"),
+        ("arcade --minibatches 7", "do not divide"),
+        ("rooms --memory 0", "memory must be"),
         ("transfer --source a.txt", "new ones with --target"),
         ("transfer --source a.txt --target b.txt", "a.txt"),
         ("report absent", "absent is not a finished run"),

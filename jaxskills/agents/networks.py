@@ -26,9 +26,11 @@ def product(x: jax.Array, weights: jax.Array) -> jax.Array:
 
 def _product_back(inputs: tuple[jax.Array, jax.Array], change: jax.Array) -> tuple[Any, Any]:
     x, weights = inputs
+    x, rows = (a.reshape(-1, a.shape[-1]) for a in (x, change))
     # XLA would fold the transpose into the product, for which it has only a slow kernel.
-    columns = lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
-    return change @ weights.T, columns @ change.reshape(-1, change.shape[-1])
+    if x.size > 2**16 + rows.size + weights.size:  # a convolution's patches: the others are smaller
+        return change @ weights.T, lax.optimization_barrier(lax.optimization_barrier(rows.T) @ x).T
+    return change @ weights.T, lax.optimization_barrier(x.T) @ rows
 
 
 product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _product_back)

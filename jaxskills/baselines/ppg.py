@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from jaxskills.agents.deep import gradients
 from jaxskills.agents.deep.acting import Rollout
@@ -56,7 +57,10 @@ class AuxiliaryPhase:
         self._kept.append((one, np.flatnonzero(rollout.steps.valid)))
         if len(self._kept) < self._settings.period:
             return
-        settings, size = self._settings, gradients.piece_size(self._settings.auxiliary_batch)
+        settings, size = (
+            self._settings,
+            gradients.piece_size(self._settings.auxiliary_batch, learner.network.kind),
+        )
         kept = [
             (x._replace(logits=_logits(learner.network, x.inputs)), rows) for x, rows in self._kept
         ]
@@ -91,10 +95,10 @@ def _logits(network: Network, inputs: jax.Array) -> jax.Array:
     return lax.collapse(lax.map(partial(network.output, "policy"), inputs), 0, 2)
 
 
-@partial(jax.jit, donate_argnames="total")
+@jax.jit
 def _gradient(
-    kept: _Kept, rows: jax.Array, weight: jax.Array, total: Network, network: Network, settings: PPG
-) -> Network:
+    kept: _Kept, rows: jax.Array, weight: jax.Array, network: Network, settings: PPG
+) -> jax.Array:
     real, rows = rows >= 0, jnp.maximum(rows, 0)
 
     def objective(network: Network) -> jax.Array:
@@ -102,4 +106,4 @@ def _gradient(
         old = kept.mask[rows], kept.logits[rows], kept.target[rows]
         return weight * auxiliary_loss(outputs, *old, settings.clone).sum(where=real)
 
-    return jax.tree.map(jnp.add, total, jax.grad(objective)(network))
+    return ravel_pytree(jax.grad(objective)(network))[0]

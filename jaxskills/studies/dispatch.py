@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -45,7 +46,7 @@ def over_seeds(
     most = hardware.cores() if threads else _SEEDS_ON_A_DEVICE * jax.local_device_count()
     together = at_once(most, bytes_each, gigabytes)
     size, workers = (1, together) if threads else (together, 1)
-    run_all([lambda i=i: work(mine[i : i + size]) for i in range(0, len(mine), size)], workers)  # type: ignore[misc]
+    run_all([partial(work, mine[i : i + size]) for i in range(0, len(mine), size)], workers)
 
 
 def run_all(jobs: Sequence[Callable[[], None]], workers: int) -> None:

@@ -39,7 +39,7 @@ _PACKAGES = (
 def gather(plan: Any, store: Store) -> tuple[results.Results, dict[tuple[str, str, int], Any]]:
     """All seeds' curves, and the rest of each piece by setting, method and seed."""
     curves: dict[str, dict[str, statistics.Curves]] = {setting: {} for setting in plan.targets}
-    pieces = {}
+    pieces: dict[tuple[str, str, int], Any] = {}
     for setting, method in itertools.product(plan.targets, plan.methods):
         each = {seed: dict(store.need(("curves", setting, method, seed))) for seed in plan.seeds}
         steps, *fields = zip(*(piece.pop("curves") for piece in each.values()), strict=True)

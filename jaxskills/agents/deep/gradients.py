@@ -1,9 +1,10 @@
 """PPO's update, as a series of small programs that Python dispatches one by one.
 
-On a CPU, pieces whose activations fit the cache are three times as quick as a whole minibatch.
-On an accelerator, they fill the gaps in which the host steps the world.
+On a CPU, pieces whose activations fit the cache are three times as quick as a whole minibatch,
+and the cores share them. On an accelerator, they fill the gaps in which the host steps the world.
 """
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 from numpy.typing import NDArray
 
-from jaxskills import hardware
+from jaxskills import hardware, parallel
 from jaxskills.agents import networks, ppo
 from jaxskills.agents.deep.acting import Rollout
 from jaxskills.agents.deep.network import Network
 from jaxskills.agents.deep.policy import Outputs, Picks, Policy
 from jaxskills.hyperparameters import DeepPPO
 
+_CPU_PIECES = {"none": 256, "mlp": 256, "small": 64, "nature": 32, "strided": 32, "impala": 8}
 _MOST_REWARD = 10  # per primitive step, once scaled
 
 
@@ -40,12 +42,21 @@ class Learner:
     def __init__(self, network: Network, optimiser_state: Any, settings: DeepPPO) -> None:
         self.network, self.optimiser_state = jax.device_put((network, optimiser_state))
         self.settings, self._traced = settings, jax.device_put(settings)
+        # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each
+        # piece's scratch memory comes anew from the kernel, which can take as long as its work.
+        np.empty(31 * 2**20, np.uint8)
 
-    def descend(self, pieces: Iterable[Callable[..., Network]], scale: float) -> Iterator[None]:
+    def descend(self, pieces: Iterable[Callable[..., jax.Array]], scale: float) -> Iterator[None]:
         """One step on the sum of the pieces' gradients. Yields after dispatching each."""
-        total = _zeros_like(self.network)
-        for piece in pieces:
-            total = piece(total, self.network, self._traced)
+
+        def run(piece: Callable[..., jax.Array]) -> jax.Array:
+            gradient = piece(self.network, self._traced)
+            return gradient.block_until_ready() if threads else gradient
+
+        threads, total = parallel.uses_threads(), None
+        # They are added in order, so the number of cores does not change the result.
+        for gradient in parallel.on_cores(run, pieces) if threads else map(run, pieces):
+            total = gradient if total is None else _add(total, gradient)
             yield
         self.network, self.optimiser_state = _descend(
             self.network, self.optimiser_state, total, self._traced, np.float32(scale)
@@ -57,7 +68,7 @@ class Learner:
         """PPO's epochs over a rollout, with the share `left` of the budget still to come."""
         settings, valid = self.settings, np.flatnonzero(rollout.steps.valid)
         most = rollout.value.size // settings.minibatches
-        size = piece_size(most)
+        size = piece_size(most, self.network.kind)
         entropy = np.float32(left if settings.anneal_entropy else 1)
         inputs = rollout.steps.before.obs
         for _ in range(settings.epochs):
@@ -72,9 +83,11 @@ class Learner:
                 yield from self.descend(pieces, left if settings.anneal else 1)
 
 
-def piece_size(rows: int) -> int:
+def piece_size(rows: int, encoder: str) -> int:
     """How many of a minibatch's rows are differentiated at once."""
-    return min(rows, 64 if hardware.on_cpu() else 512)
+    return min(
+        rows, int(os.environ.get("PIECE", _CPU_PIECES[encoder] if hardware.on_cpu() else 512))
+    )
 
 
 def padded(rows: NDArray[np.integer], size: int) -> NDArray[np.int32]:
@@ -132,29 +145,26 @@ def row_loss(policy: Policy, settings: DeepPPO, outputs: Outputs, row: Minibatch
     return loss
 
 
-@partial(jax.jit, static_argnums=(0, 1), donate_argnames="total")
+@partial(jax.jit, static_argnums=(0, 1))
 def _gradient(
     policy: Policy,
     size: int,
     inputs: jax.Array,
     batch: Minibatch,
     first: jax.Array,
-    total: Network,
     network: Network,
     settings: DeepPPO,
-) -> Network:
+) -> jax.Array:
     piece = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, first, size), batch)
 
     def objective(network: Network) -> jax.Array:
         outputs = policy.outputs(network, pick_rows(inputs, piece.rows))
         return jax.vmap(partial(row_loss, policy, settings))(outputs, piece).sum()
 
-    return jax.tree.map(jnp.add, total, jax.grad(objective)(network))
+    return ravel_pytree(jax.grad(objective)(network))[0]
 
 
-@jax.jit
-def _zeros_like(network: Network) -> Network:
-    return jax.tree.map(jnp.zeros_like, network)
+_add = jax.jit(jnp.add, donate_argnums=0)
 
 
 @jax.jit
@@ -164,9 +174,9 @@ def new_optimiser(network: Network, settings: DeepPPO) -> Any:
 
 @jax.jit
 def _descend(
-    network: Network, state: Any, gradient: Network, settings: DeepPPO, scale: jax.Array
+    network: Network, state: Any, gradient: jax.Array, settings: DeepPPO, scale: jax.Array
 ) -> tuple[Network, Any]:
     vector, unravel = ravel_pytree(network)
     now = networks.Trainable(vector, state)
-    vector, state = networks.descend(now, ravel_pytree(gradient)[0], settings, scale)
+    vector, state = networks.descend(now, gradient, settings, scale)
     return unravel(vector), state

@@ -117,10 +117,12 @@ def _train(
         yield from learner.improve(rng, agent.policy, rollout, data, left)
         yield from phase(rng, learner, rollout, data, left) if phase else ()
         usage, finite = jax.device_get(_account(rollout, learner.network))
-        learned = agent.replace(network=learner.network), learner.optimiser_state
+        if finite:
+            learned = agent.replace(network=learner.network)
+            now = now._replace(agent=learned, optimiser_state=learner.optimiser_state)
         counts = now.steps + size, now.decisions + int(usage[1].sum())
         now = Progress(
-            *(learned if finite else now[:2]), *counts, moments, now.usage + usage, not finite
+            now.agent, now.optimiser_state, *counts, moments, now.usage + usage, not finite
         )
 
     # With overlap, a rollout is made while the last is learned from, so its policy lags by one.

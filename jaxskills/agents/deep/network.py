@@ -19,12 +19,12 @@ Layer = tuple[Any, Any]  # weights, [..., inputs, units], and a bias, [units]
 Heads = Mapping[str, tuple[int, float]]  # the units of each, and the gain of its first weights
 
 # Each convolution's filters, size and stride. None is padded.
-_PLAIN = {
+CONVOLUTIONS = {
     "small": ((16, 4, 4), (32, 2, 2), (32, 2, 2)),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),  # Mnih et al. 2015
     "strided": ((32, 3, 2), (64, 3, 2), (64, 3, 2)),  # the FraCOs paper's, for OC-PPO
 }
-_IMPALA = 16, 32, 32  # Espeholt et al. 2018: filters of a convolution and two residual blocks
+IMPALA = 16, 32, 32  # Espeholt et al. 2018: filters of a convolution and two residual blocks
 _RELU_GAIN = 2**0.5
 
 
@@ -89,24 +89,28 @@ def dense(layer: Layer, x: jax.Array) -> jax.Array:
 
 
 def convolve(layer: Layer, x: jax.Array, stride: int = 1, padding: int = 0) -> jax.Array:
-    """On [batch, rows, cols, channels]. XLA's own is several times slower to train on a CPU."""
+    """On [batch, rows, cols, channels]. On a CPU, strided ones are quicker as one product."""
     weights, bias = (jnp.asarray(part, x.dtype) for part in layer)
-    if not hardware.on_cpu():
+    if padding or not hardware.on_cpu():
         layout, pads = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
         return bias + lax.conv_general_dilated(
             x, weights, (stride, stride), pads, dimension_numbers=layout
         )
-    x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     patches = _patches(x, len(weights), stride)
-    return dense(layer, lax.collapse(patches, 0, 3)).reshape(*patches.shape[:3], -1)
+    if len(weights) % stride == 0:
+        side = len(weights) // stride, stride
+        weights = weights.reshape(*side, *side, -1).swapaxes(1, 2)
+    return dense((weights, bias), lax.collapse(patches, 0, 3)).reshape(*patches.shape[:3], -1)
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """Each window as one vector, in the order of a kernel's rows, columns and channels."""
-    batch, rows, cols, channels = x.shape
-    if size == stride and rows % size == cols % size == 0:  # then nothing is read twice
-        tiles = x.reshape(batch, rows // size, size, cols // size, size * channels)
-        return lax.collapse(tiles.swapaxes(2, 3), 3)
+    """Each window as one vector, tile by tile if the stride divides its size."""
+    batch, rows, cols, _ = x.shape
+    if size % stride == 0 and stride > 1:
+        # Tiles of a stride a side make it a window of a few tiles, copied in long runs.
+        rows, cols = rows // stride, cols // stride
+        tiles = x[:, : rows * stride, : cols * stride].reshape(batch, rows, stride, cols, -1)
+        return _patches(lax.collapse(tiles.swapaxes(2, 3), 3), size // stride, 1)
     rows, cols = rows - size + 1, cols - size + 1
     corners = itertools.product(range(size), repeat=2)
     shifted = [x[:, r : r + rows : stride, c : c + cols : stride] for r, c in corners]
@@ -130,9 +134,9 @@ def _new_encoder(
         )
     if kind == "impala":
         # Small residual branches keep the features' size from growing with the depth.
-        plan = [(x, 3, gain) for x in _IMPALA for gain in (1, 0.5, 0.5, 0.5, 0.5)]
+        plan = [(x, 3, gain) for x in IMPALA for gain in (1, 0.5, 0.5, 0.5, 0.5)]
     else:
-        plan = [(filters, size, _RELU_GAIN) for filters, size, _ in _PLAIN[kind]]
+        plan = [(filters, size, _RELU_GAIN) for filters, size, _ in CONVOLUTIONS[kind]]
     channels = shape[-1], *(filters for filters, _, _ in plan)
     return [
         layer(rng, (size, size, inputs, filters), gain)
@@ -152,6 +156,6 @@ def _encode(kind: str, precision: str, layers: list[Layer], obs: jax.Array) -> j
                 branch = convolve(inner, jax.nn.relu(x), padding=1)
                 x += convolve(outer, jax.nn.relu(branch), padding=1)
         return lax.collapse(jax.nn.relu(x), 1)
-    for weights, (_, _, stride) in zip(layers, _PLAIN[kind], strict=True):
+    for weights, (_, _, stride) in zip(layers, CONVOLUTIONS[kind], strict=True):
         x = jax.nn.relu(convolve(weights, x, stride))
     return lax.collapse(x, 1)

@@ -46,7 +46,7 @@ def record(
         choice=choice[decided],
         length=length[decided],
         actions=action[whole],
-        returns=np.bincount(episode[whole], reward[whole], ended.sum()),
+        returns=np.bincount(episode[whole], reward[whole], ended.sum()).astype(float),
         terminated=terminated[ended],
         num_actions=actors.batch.num_actions,
     )

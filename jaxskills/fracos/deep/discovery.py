@@ -138,8 +138,8 @@ def find_level(
     )
     missing = size - len(top)
     chains = np.pad(chains[top], [(0, missing), (0, 0)]).astype(np.int32)
-    fields = np.pad(score[top], (0, missing)), count, mean_length
-    return jax.device_put(Level(policy, vae, classifier, chains, *fields))
+    fields: Any = chains, np.pad(score[top], (0, missing)), count, mean_length
+    return jax.device_put(Level(policy, vae, classifier, *fields))
 
 
 _latent = jax.jit(initiation.latent)

@@ -27,8 +27,8 @@ class Examples(NamedTuple):
     """The states of each cluster. The last class is the background: every state that was seen."""
 
     points: jax.Array  # [states, features]
-    members: jax.Array  # [states + fractures] their rows, class after class
-    sizes: jax.Array  # [classes]
+    members: Any  # [states + fractures] their rows, class after class
+    sizes: Any  # [classes]
 
     def draw(self, key: jax.Array) -> jax.Array:
         """Equally many of each class, [classes, _PER_CLASS, features]."""

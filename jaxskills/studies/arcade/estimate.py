@@ -15,8 +15,8 @@ from jaxskills.agents.deep.network import Network
 from jaxskills.fracos.deep.discovery import stage_steps
 from jaxskills.hyperparameters import OCPPO, PPG, DeepPPO
 from jaxskills.studies import dispatch
+from jaxskills.studies.arcade.methods import evaluation_marks
 from jaxskills.studies.arcade.plan import FAMILIES, Plan
-from jaxskills.studies.planning import evaluation_steps
 
 _FRAME_BYTES = int(np.prod(procgen.FRAME))
 _BYTES_PER_JOB = 0.7e9  # its games, networks, activations and compiled programs
@@ -86,10 +86,7 @@ def _seconds(plan: Plan, game: str, name: str) -> float:
     acting = _game_seconds(game) + forward * (frozen + share * own)
     evaluated = 0
     if name in plan.learners:
-        marks = min(
-            len(evaluation_steps(plan.budget, learner.least_budget)),
-            plan.budget // learner.least_budget,
-        )
+        marks = len(evaluation_marks(plan.budget, learner.least_budget, 0))
         evaluated = marks * 2 * plan.config.episodes * _EPISODE_STEPS
     learning = steps(plan, name) * share * own * passes * gradient
     return _COMPILE_SECONDS + (steps(plan, name) + evaluated) * acting + learning
@@ -115,7 +112,7 @@ def _network_seconds(kind: str, units: int, precision: str) -> tuple[float, floa
         )
     )
     few, many = (
-        np.zeros((x, *procgen.FRAME), np.uint8) for x in (DeepPPO.actors, piece_size(2048))
+        np.zeros((x, *procgen.FRAME), np.uint8) for x in (DeepPPO.actors, piece_size(2048, kind))
     )
     many = jax.device_put(many)
     return _best(lambda: _value(network, few)) / len(few), _best(

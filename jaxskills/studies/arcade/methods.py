@@ -21,7 +21,6 @@ from jaxskills.options import OptionSet, random_options
 from jaxskills.statistics import Curves
 from jaxskills.studies.arcade.plan import Plan
 from jaxskills.studies.checkpoints import Snapshots, Store
-from jaxskills.studies.planning import evaluation_steps
 from jaxskills.studies.seeding import key_for
 
 Train = Callable[[Agent | Progress], Iterator[Progress]]
@@ -98,7 +97,7 @@ def learn(
         warm = _follow(job, job.snapshots(name, "warm-up"), agent, learner, first)[0]
         agent, before = oc_ppo.with_new_top(keys[2], warm.agent), warm.steps
     head_start, size = plan.warmup * method.endswith("-warm"), learner.least_budget
-    marks = _marks(plan.budget, size, head_start) if marks is None else marks
+    marks = evaluation_marks(plan.budget, size, head_start) if marks is None else marks
 
     def evaluate(now: Progress) -> NDArray[np.float64]:
         """[levels, 3, episodes]: decisions, returns and lengths."""
@@ -140,12 +139,14 @@ def random_returns(job: Job, levels: str) -> NDArray[np.float64]:
     return returns
 
 
-def _marks(budget: int, rollout: int, head_start: int) -> NDArray[np.integer]:
+def evaluation_marks(budget: int, rollout: int, head_start: int) -> NDArray[np.integer]:
     """Steps at most 10% apart, or else one for each update, that end in the budget."""
-    marks = evaluation_steps(budget, rollout)
-    updates = (head_start + marks) // rollout
-    last = np.flatnonzero(np.diff(updates, append=updates[-1] + 1) * updates)
-    return np.append(np.maximum(updates[last[:-1]] * rollout - head_start, 1), budget)
+    update, last = head_start // rollout + 1, (head_start + budget) // rollout
+    marks = []
+    while update < last:
+        marks.append(update * rollout - head_start)
+        update += max(marks[-1] // 10 // rollout, 1)
+    return np.array([*marks, budget])
 
 
 def _follow(

@@ -34,10 +34,10 @@ _PPO = DeepPPO()
 # Tables 6 to 8 of the paper. Its critics' weight of 0.5 is on half the squared error.
 _PAPER: dict[str, Any] = {"ticks": 256, "encoder": "impala", "units": 256, "learning_rate": 5e-4}
 _PAPER |= {"clip": 0.1, "clip_value": True, "epochs": 2, "minibatches": 8, "gae_lambda": 0.95}
-_PAPER_OC = {"actors": 32, "minibatches": 4, "encoder": "strided", "units": 512}
+_PAPER_OC: dict[str, Any] = {"actors": 32, "minibatches": 4, "encoder": "strided", "units": 512}
 _PAPER_OC |= {"clip_value": False, "anneal_entropy": True, "max_grad_norm": 0.1}
 # Cobbe et al. 2021 in easy mode, as CleanRL has it.
-_PAPER_PPG = {"epochs": 1, "clip": 0.2, "anneal": False, "standardise": "rollout"}
+_PAPER_PPG: dict[str, Any] = {"epochs": 1, "clip": 0.2, "anneal": False, "standardise": "rollout"}
 _PAPER_PPG |= {"period": 32, "auxiliary_epochs": 6, "auxiliary_batch": 1024}
 RECIPES = {
     "default": Recipe(
@@ -49,7 +49,7 @@ RECIPES = {
         5_000_000,
         0.999,
         DeepPPO(**_PAPER),
-        DeepPPO(**_PAPER | {"anneal_entropy": True}),
+        DeepPPO(**_PAPER, anneal_entropy=True),
         PPG(**_PAPER | _PAPER_PPG),
         OCPPO(**_PAPER | _PAPER_OC),
         PAPER_DEEP_FRACOS,

@@ -65,7 +65,7 @@ def learn(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
         total = sum(estimate.steps(plan, name) for _, name in jobs)
         advance = partial(bars.advance, bars.add_task("Primitive steps", total=total))
         # Warm-ups come first and what waits for them last, so that no thread waits for long.
-        first, second, third = [], [], []
+        first, second, third = (list[Any]() for _ in range(3))
         for (game, seed), (families, lacking) in todo.items():
             job, found = Job(plan, game, seed, store, advance), {x: Future[Any]() for x in families}
             first += [partial(_warm_up, job, x, found[x], folder, clock, bars) for x in families]

@@ -78,7 +78,12 @@ def tune(
         """Every point is a job of its own, once the warm-ups that they share are made."""
         first = [partial(warm_up, *x) for x in product(jobs(seeds), plan.discovery)]
         every = [(job, entry[1], x) for job in jobs(seeds) for entry in alive for x in alive[entry]]
-        then = [lambda x=x: (run(*x), done(len(seeds) / len(every))) for x in every]
+
+        def counted(*one: Any) -> None:
+            run(*one)
+            done(len(seeds) / len(every))
+
+        then = [partial(counted, *x) for x in every]
         largest = max(estimate.job_bytes(plan._replace(learners={m: x})) for _, m, x in every)
         for work in (first, then):
             dispatch.run_all(

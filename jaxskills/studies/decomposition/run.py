@@ -44,7 +44,7 @@ def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
     accounts = defaultdict(list)
     for (setting, _, seed), piece in pieces.items():
         accounts[seed, plan.targets[setting].source].append(piece["account"])
-    sources = [
+    sources: list[dict[str, Any]] = [
         {"source": source, "seed": seed} | _merged(accounts[seed, source])
         for seed, source in product(plan.seeds, plan.sources)
     ]

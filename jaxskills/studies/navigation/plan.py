@@ -54,8 +54,9 @@ class Plan(NamedTuple):
     @property
     def bytes_per_seed(self) -> int:
         """What its largest batch of tables takes, with the learner's arrays."""
-        batches = {**self.sources, **self.targets}.items(), self.sources.items()
-        states = (self.study.setting(x).states * y.tasks for each in batches for x, y in each)
+        batches = [(name, x.tasks) for name, x in self.sources.items()]
+        batches += [(name, x.tasks) for name, x in self.targets.items()]
+        states = (self.study.setting(name).states * tasks for name, tasks in batches)
         return _BYTES_PER_STATE * max(states)
 
     def hierarchy_of(self, method: str, setting: str) -> tuple[str, int] | None:
