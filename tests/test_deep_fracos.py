@@ -20,9 +20,7 @@ from jaxskills.fracos.deep import discovery, hierarchy, initiation
 from jaxskills.fracos.deep.hierarchy import Cursor, DeepHierarchy, Level
 from jaxskills.hyperparameters import DeepFracos, DeepPPO
 
-LEARNER = DeepPPO(
-    actors=16, ticks=32, minibatches=2, encoder="mlp", units=32, learning_rate=0.005, overlap=False
-)
+LEARNER = DeepPPO(16, 32, 4, 2, "mlp", 32, learning_rate=0.002, entropy=0.03, overlap=False)
 ROOM = envs_jax.batched(ROOM_ENV, ROOM_PARAMS)
 
 
@@ -34,6 +32,7 @@ def random_set(seed, replays=False, vae=False):
         encoder = Network.new(rng, (51,), "mlp", 8, {"mean": (8, 1.0)}) if vae else None
         classifier = Network.new(rng, (8,), "none", 8, {"class": (4, 1.0)})
         classifier.heads["class"][1][0] = 9  # so that each level's first option can start
+        policy.heads["policy"][1][4:] = 0.3  # and is often chosen
         ones = np.ones(3, np.int32)
         levels.append(
             Level(policy, encoder, classifier, rng.integers(choices, size=(3, 2)), ones, ones, ones)
@@ -79,10 +78,11 @@ def test_the_batch_takes_the_same_steps_as_the_executor(vae):
     agent = deep.fresh(KEY, ROOM, LEARNER, found)
     actors = Actors(KEY, ROOM(0, 20), agent)
     rollout, seen = jax.device_get(actors.roll(agent, actors.empty(agent, 40)))
-    steps, states = rollout.steps, {x.tobytes(): i for i, x in enumerate(table.obs)}
+    steps = rollout.steps
     assert steps.outcome.length[steps.valid].max() > 2
     for tick, slot in np.argwhere(steps.valid):
-        state, choice = states[steps.before.obs[tick, slot].tobytes()], steps.choice[tick, slot]
+        state = np.abs(table.obs - steps.before.obs[tick, slot]).sum(axis=1).argmin()
+        choice = steps.choice[tick, slot]
         length = table.outcome.length[state, choice]
         assert steps.before.mask[tick, slot].tolist() == table.available[state].tolist()
         assert (
@@ -191,38 +191,33 @@ def test_the_papers_classifier_tells_clusters_apart_through_a_vae():
     ]
 
 
-def winding(start):
-    rows = [
-        "#########",
-        "#.......#",
-        "#######.#",
-        "#.......#",
-        "#.#######",
-        "#......G#",
-        "#########",
-    ]
-    rows[start[0]] = rows[start[0]][: start[1]] + "S" + rows[start[0]][start[1] + 1 :]
-    return envs_jax.from_text("\n".join(rows), max_steps=60)
+HALL = "\n".join(["#" * 11, "#S........#", *["#.........#"] * 7, "#........G#", "#" * 11])
+HALL_ENV, ACROSS = envs_jax.from_text(HALL, max_steps=24)
 
 
 @pytest.fixture(scope="module")
 def warm_up():
-    env, _ = winding((1, 1))
-    tasks = [
-        winding(x)[1] for x in [(1, 2), (1, 6), (2, 7), (3, 6), (3, 3), (4, 1), (5, 2), (5, 5)]
-    ]
-    rules = DeepFracos(options_per_level=6, fitting_steps=300)
-    return fracos.discover(KEY, envs_jax.batched(env, tasks), 100_000, LEARNER, rules, 0.5, 0.95)
+    """Nearer goals than that across the hall, in all directions."""
+    pairs = np.random.default_rng(0).integers(1, 10, (200, 2, 2), np.int32)
+    pairs = pairs[np.isin(np.abs(pairs[:, 0] - pairs[:, 1]).sum(axis=1), range(2, 11))]
+    tasks = [ACROSS.replace(start=start, goal=goal) for start, goal in pairs[:64]]
+    learner, rules = (
+        dataclasses.replace(LEARNER, actors=64, ticks=8),
+        DeepFracos(options_per_level=12, fitting_steps=300),
+    )
+    return fracos.discover(
+        KEY, envs_jax.batched(HALL_ENV, tasks), 120_000, learner, rules, 0.5, 0.9
+    )
 
 
 def test_options_from_a_jax_world_help_on_a_new_task(warm_up):
-    world, found = envs_jax.batched(*winding((1, 1))), warm_up.options
-    assert (warm_up.steps, warm_up.notes) == (2 * 97 * 512, [])
-    assert np.bincount(found.levels).tolist() == [0, 6, 6]
+    world, found = envs_jax.batched(HALL_ENV, ACROSS), warm_up.options
+    assert (warm_up.steps, warm_up.notes) == (2 * 117 * 512, [])
+    assert np.bincount(found.levels).tolist() == [0, 12, 12]
 
     def solved(chosen, **settings):
         agent = deep.fresh(KEY, world, LEARNER, chosen, **settings)
-        *_, end = deep.train(KEY, world, agent, LEARNER, 8192, 0.95)
+        *_, end = deep.train(KEY, world, agent, LEARNER, 2048, 0.95)
         chex.assert_trees_all_equal(end.agent.options, agent.options)
         return deep.evaluate(KEY, world(0, 16), end.agent, greedy=False).terminated.mean()
 

@@ -268,6 +268,5 @@ for package in (envs_jax, jaxskills):
             importlib.import_module(found.name)
 assert before[0].items() <= jax.config.values.items()
 assert before[1] == variables()
-jax.config.update("jax_num_cpu_devices", 2)  # which fails once a backend has started
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxskills import files, stopping
 from jaxskills.options import storage
+from jaxskills.timing import Stopwatch
 
 Name = tuple[str | int, ...]
 
@@ -28,8 +29,8 @@ class Store:
     one than some take to compute.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder, self._memory = folder, dict[Name, Any]()
+    def __init__(self, folder: Path | None = None, clock: Stopwatch | None = None) -> None:
+        self.folder, self.clock, self._memory = folder, clock or Stopwatch(), dict[Name, Any]()
 
     def get(self, name: Name) -> Any:
         """The piece, or None. One that is damaged is reported, and counts as not done."""
@@ -58,8 +59,8 @@ class Store:
             self._memory[name] = value
             return
         arrays: dict[str, Any] = {}
-        tree = json.dumps(storage.describe(value, arrays)).encode()
-        with files.replacing(self.path(name, ".npz")) as path:
+        with self.clock("saving"), files.replacing(self.path(name, ".npz")) as path:
+            tree = json.dumps(storage.describe(value, arrays)).encode()
             np.savez(path, tree=np.frombuffer(tree, np.uint8), **arrays)
 
     def each(
@@ -98,6 +99,7 @@ class Snapshots:
 
     def __init__(self, store: Store, name: Name) -> None:
         self._folder = store.folder and store.path(name)
+        self._clock = store.clock
         self._unsaved: tuple[int, Any] | None = None
         self._saved_at, self._lock = time.monotonic(), threading.Lock()
 
@@ -120,7 +122,7 @@ class Snapshots:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, None
             if self._folder and unsaved:
-                with files.replacing(self._folder / str(unsaved[0])) as path:
+                with self._clock("saving"), files.replacing(self._folder / str(unsaved[0])) as path:
                     storage.write(path, {"state": unsaved[1]})
                 for path in self._all()[:-2]:
                     shutil.rmtree(path)

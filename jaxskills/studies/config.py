@@ -219,7 +219,7 @@ class ArcadeConfig(Config):
     ] = None
     steps: Annotated[int | None, "Primitive steps after the warm-up: the same as --budget"] = None
     warmup_steps: Annotated[int | None, "And in it: the same as --source-budget"] = None
-    episodes: Annotated[int, "In each evaluation, on each set of levels"] = 32
+    episodes: Annotated[int, "In each evaluation, on each set of levels"] = 64
     evaluation: Annotated[Literal["greedy", "sampled"], "How the policy chooses there"] = "greedy"
     success_return: Annotated[float | None, "The return of an episode worth clustering"] = None
     learner: dict[str, Any] = field(default_factory=dict)

@@ -97,7 +97,7 @@ def prepare(
 
         with lock:
             clock.seconds["starting"] = clock.elapsed()
-            store = Store(checkpoints)
+            store = Store(checkpoints, clock)
             settled = _with_all_tuned(plan, tuned, place, store, clock)
             running.learn(settled, place, store, clock)
             if machines.leads():

@@ -81,8 +81,7 @@ def discover(
         solved = solve(keys, ENV, tasks, primitives, 0, budget, plan.source_learner, gamma, clock)
         for seed, one in zip(seeds, solved, strict=True):
             first[seed] = [one]
-            with clock("saving"):
-                store.put(_pass(source, None, 0, seed), tuple(one))
+            store.put(_pass(source, None, 0, seed), tuple(one))
     found = [Discovery(*x, {}, {}) for x in zip(tasks, first.values(), strict=True)]
     for family, depth in depths.items():
         before = [known(seed, family, depth) for seed in seeds]
@@ -92,8 +91,7 @@ def discover(
             for seed, discovery, its_round in zip(seeds, found, level, strict=True):
                 discovery.hierarchies.setdefault(family, []).append(its_round)
                 if number >= min(map(len, before)):
-                    with clock("saving"):
-                        store.put(_pass(source, family, number, seed), tuple(its_round.solved))
+                    store.put(_pass(source, family, number, seed), tuple(its_round.solved))
             advance(len(seeds))
             stopping.check()
     for seed, discovery in zip(seeds, found, strict=True):
