@@ -23,7 +23,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     given, study = parser.parse_known_args()
-    study, rng, same = study or "metagrid --settings 14x14 --seeds 2".split(), random.Random(0), []
+    study, rng, same = (
+        study or ["metagrid", "--settings", "14x14", "--seeds", "2"],
+        random.Random(0),
+        [],
+    )
     with tempfile.TemporaryDirectory() as folder:
         run(study, Path(folder, "cold"))
         start = time.perf_counter()

@@ -15,7 +15,7 @@ PAGES = {
 }
 # A block may follow the name of the file that it is to be saved as.
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.S)
-FULL_STUDIES = "README.md", "studies.md"  # whose commands take minutes
+FULL_STUDIES = "README.md", "studies.md", "arcade.md"  # whose commands take minutes
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,10 @@ def laplacian_loss(here: jax.Array, there: jax.Array, valid: jax.Array, penalty:
     smoothness = mean((here - there) ** 2 @ weight, valid)
     # The square of an expectation, from two independent halves of the batch.
     one, other = (x.T @ x / len(x) - np.eye(dims) for x in jnp.array_split(here, 2))
-    return smoothness + penalty * (np.minimum.outer(weight, weight) * one * other).sum()
+    estimate = (np.minimum.outer(weight, weight) * one * other).sum()
+    # A rare state seldom falls into both halves, and clipping mutes the gradients where it does.
+    # Without a floor, its features would then grow without bound.
+    return smoothness + penalty * jnp.maximum(estimate, -dims)
 
 
 class Head(dqn.Head):
