@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxskills import console, results, statistics
-from jaxskills.studies.config import STUDIES, baseline_of, check_name, family_of
+from jaxskills.names import baseline_of, check_name, family_of
+from jaxskills.studies.config import STUDIES
 
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

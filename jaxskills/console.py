@@ -7,7 +7,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from jaxskills.studies.config import family_of
+from jaxskills.names import family_of
 
 HEADINGS = (
     "steps to\nsolve",

@@ -120,7 +120,7 @@ def save_gif(
         colour = _shade(option)
         trail += [(np.asarray(before.position), colour)] if isinstance(env, GridWorld) else []
         frames.append(_frame(env, params, slot.state, _label(number, option), colour, trail))
-        if last.outcome.terminated or last.truncated:
+        if last.ended:
             break
     _write_gif(path, frames, 150)
     return bool(last.outcome.terminated)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxskills.names import family_of
 from jaxskills.results import Results
 from jaxskills.statistics import across_seeds, iqm, stratified_interval
-from jaxskills.studies.config import family_of
 
 # Okabe and Ito's colours for the main methods, by name without the learner. The rest take turns.
 _COLOURS = {"flat": "black", "random-options": "0.55", "dec-options-paper": "#CC79A7"}

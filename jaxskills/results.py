@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxskills.names import learner_of
 from jaxskills.statistics import Curves, iqm
-from jaxskills.studies.config import learner_of
 
 COLUMNS = ("setting", "method", "seed", "task", "steps", "decisions", "return", "length", "solved")
 

@@ -290,3 +290,11 @@ def test_graph_options_reach_the_true_values_from_intra_option_steps(method):
     brief = q_learning.train(KEY, table, QLearning(bias=0.0, updates="intra-option"), 30)
     moved = np.isfinite(brief.q) & (brief.q < 0)
     assert (moved & (brief.visits == 0))[:, 4:].any()  # options that were never chosen there
+
+
+def test_a_state_in_one_half_of_the_batch_alone_cannot_drive_its_features_up():
+    def loss(size):
+        here = jnp.zeros((8, 2)).at[0].set(size)
+        return dceo.laplacian_loss(here, here, jnp.ones(8, bool), 1.0)
+
+    assert jax.grad(loss)(0.5) < 0 == jax.grad(loss)(10.0)

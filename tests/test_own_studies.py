@@ -14,8 +14,9 @@ from envs_jax import layouts
 from jaxskills import comparison, options, results, statistics
 from jaxskills.cli import main
 from jaxskills.hyperparameters import QLearning
+from jaxskills.names import family_of, learner_of
 from jaxskills.studies import own_maps, sweeping
-from jaxskills.studies.config import STUDIES, MapsConfig, family_of, learner_of
+from jaxskills.studies.config import STUDIES, MapsConfig
 from jaxskills.studies.navigation import tuning
 from jaxskills.studies.navigation.maps import Maps
 

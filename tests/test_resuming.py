@@ -163,7 +163,7 @@ def test_a_changed_discovery_function_is_another_config(tmp_path, monkeypatch):
         )
 
     assert run(0)["statistics"] == run(0)["statistics"]
-    with pytest.raises(ValueError, match=r"the code of\.own was"):
+    with pytest.raises(ValueError, match=r"code\.own was"):
         run(1)
 
 

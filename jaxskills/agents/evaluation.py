@@ -29,7 +29,7 @@ def evaluate(key: jax.Array, smdp: SemiMDP, policy: Callable[[Situation], jax.Ar
         slot, last = smdp.decide(jax.random.fold_in(key, length + 1), slot, column)
         outcome = last.outcome
         so_far = Evaluation(total + outcome.raw_reward, length + outcome.length, outcome.terminated)
-        return slot, so_far, outcome.terminated | last.truncated
+        return slot, so_far, last.ended
 
     false = jnp.bool_(False)
     start = smdp.reset(jax.random.fold_in(key, 0)), Evaluation(jnp.float32(0), jnp.int32(0), false)

@@ -72,7 +72,7 @@ class EzGreedy(struct.PyTreeNode):
         action = jnp.where(starts, jnp.int32((what >> 16) * self.num_actions >> 16), slot.action)
         left = jnp.where(starts, take(self.durations, what & 0xFFFF), slot.left)
         inner, last = step(key, slot.inner, jnp.where(left > 0, action, choice))
-        left = jnp.maximum(left - 1, 0) * ~(last.outcome.terminated | last.truncated)
+        left = jnp.maximum(left - 1, 0) * ~last.ended
         return Slot(inner, action, left, slot.luck + np.uint32(2 * 0x9E3779B9 % 2**32)), last
 
 

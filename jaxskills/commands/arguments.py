@@ -10,7 +10,8 @@ from typing import Any
 import jaxskills
 from jaxskills.commands.flags import Parser
 from jaxskills.hyperparameters import DecOptions, Fracos
-from jaxskills.studies.config import STUDIES, check_name
+from jaxskills.names import check_name
+from jaxskills.studies.config import STUDIES
 
 ANALYSES = ("umap", "clusters", "usefulness", "clusterers")
 UMAP_WORLDS = ("four-rooms", "nine-rooms", "cartpole", "lunarlander")

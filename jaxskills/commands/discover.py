@@ -75,8 +75,7 @@ def _decomposing(given: dict[str, Any], data: Trajectories) -> Found:
     if task.max() + 1 != len(paths):
         raise ValueError(
             f"there are {len(paths)} policies and {task.max() + 1} tasks; give each policy a file "
-            "of "
-            "trajectories, or a task in one file, in the same order"
+            "of trajectories, or a task in one file, in the same order"
         )
     episodes = [data.only(task == number) for number in range(len(paths))]
     evidence = gather(policies, episodes)

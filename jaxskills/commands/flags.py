@@ -9,7 +9,7 @@ import typing
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
-from jaxskills.studies.config import check_name
+from jaxskills.names import check_name
 
 
 class Parser(argparse.ArgumentParser):

@@ -9,9 +9,10 @@ from typing import Any
 
 from jaxskills import console, files, machines
 from jaxskills.commands.study import config_from
+from jaxskills.names import check_name
 from jaxskills.studies import folder, report, running
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import STUDIES, check_name
+from jaxskills.studies.config import STUDIES
 
 
 def prepare(given: dict[str, Any]) -> running.Resumable:
@@ -43,8 +44,6 @@ def prepare(given: dict[str, Any]) -> running.Resumable:
         if machines.leads():
             files.claim_file(out, overwrite or checkpoints.exists())
             stack.enter_context(folder.held(checkpoints))
-            if overwrite:
-                folder.clear(checkpoints, [])
             folder.agree(checkpoints, identity, overwrite, [])
         machines.meet()
         lock = stack.pop_all()

@@ -165,9 +165,7 @@ class Executor(struct.PyTreeNode):
         first = (
             self.env.next_episode(slot.state) if hosted else self.env.reset_env(key, self.params)
         )
-        return select(
-            last.outcome.terminated | last.truncated, self._begin(key, *first), slot
-        ), last
+        return select(last.ended, self._begin(key, *first), slot), last
 
     def _begin(self, key: jax.Array, obs: Any, state: Any) -> Slot:
         # A loop needs one type throughout, and many worlds reset with other types than they step.

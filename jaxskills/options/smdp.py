@@ -56,6 +56,11 @@ class Transition(NamedTuple):
     truncated: jax.Array  # [] the time limit fell: bootstrap from `after`, unless terminated
     valid: jax.Array  # [] false while the option is still running
 
+    @property
+    def ended(self) -> jax.Array:
+        """Whether the episode is over, either way."""
+        return self.outcome.terminated | self.truncated
+
 
 class SemiMDP(Protocol):
     """A world with options added. A slot is one actor's place in it, and resets by itself."""
@@ -136,8 +141,7 @@ def rollout(
         choice, extras = policy(chance[1], smdp.situation(actor.slots), *memory)
         extras = select(smdp.choosing(actor.slots), extras, actor.extras)
         slot, transition = smdp.tick(chance[0], actor.slots, choice)
-        ended = transition.outcome.terminated | transition.truncated
-        kept = extras if forgetting is None else select(ended, forgetting, extras)
+        kept = extras if forgetting is None else select(transition.ended, forgetting, extras)
         return Actors(slot, kept), (transition, extras)
 
     keys = jax.random.split(key, (2, ticks, len(jax.tree.leaves(actors.slots)[0])))

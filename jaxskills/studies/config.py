@@ -1,8 +1,7 @@
 """What a study is asked to do. Free of JAX, so that `--help` and errors are quick."""
 
-import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -25,6 +24,7 @@ from jaxskills.hyperparameters import (
     QLearning,
     check_range,
 )
+from jaxskills.names import check_name, family_of
 
 DEPTHS = (1, 2, 3, 4)
 GRAPH_METHODS = ("eigenoptions", "betweenness")
@@ -266,27 +266,3 @@ STUDIES = {
     "arcade": Listing("arcade", ArcadeConfig, 1, "Deep FraCOs on Procgen"),
     "transfer": Listing("navigation", MapsConfig, 4, "FraCOs on your own maps"),
 }
-
-
-def learner_of(method: str) -> str:
-    """The learner in front of a method's name, as in `ppo/flat`, or `q` where there is none."""
-    return method.rpartition("/")[0] or "q"
-
-
-def family_of(method: str) -> str:
-    """A method's name without its learner."""
-    return method.rpartition("/")[2]
-
-
-def baseline_of(method: str) -> str:
-    """The method with the same learner and no options."""
-    return method.removesuffix(family_of(method)) + "flat"
-
-
-def check_name(kind: str, name: str, known: Iterable[str]) -> None:
-    """Refuse an unknown name, and give the nearest one or else all."""
-    known = list(known)
-    if name not in known:
-        close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
-        hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-        raise ValueError(f"unknown {kind} {name!r}; {hint}")

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from envs_jax import GridWorld, MiniGridParams, layouts, make, minigrid
-from jaxskills.studies.config import check_name
+from jaxskills.names import check_name
 from jaxskills.studies.decomposition.study import (
     ENTROPIES,
     RATES,

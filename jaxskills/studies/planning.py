@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxskills.studies.config import STUDIES, check_name
+from jaxskills.names import check_name
+from jaxskills.studies.config import STUDIES
 
 T = TypeVar("T")
 Grid = Mapping[str, Sequence[Any]]

@@ -15,10 +15,10 @@ from rich.progress import Progress
 
 import jaxskills
 from jaxskills import files, hardware, machines, options, plots, results, statistics
+from jaxskills.names import baseline_of
 from jaxskills.options import OptionSet, Table
 from jaxskills.studies import custom
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import baseline_of
 from jaxskills.timing import Stopwatch
 
 DIVERGED = "diverged: its weights came to hold NaN or infinity, so it stopped learning"
@@ -124,7 +124,7 @@ def identity(plan: Any, config: dict[str, Any]) -> dict[str, Any]:
     return (
         {"study": plan.name, "jaxskills": jaxskills.__version__}
         | {name: value for name, value in config.items() if name not in free}
-        | {"flags": flags, "the code of": code, "settings": config["settings"]}
+        | {"flags": flags, "code": code, "settings": config["settings"]}
     )
 
 

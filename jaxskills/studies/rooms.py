@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from envs_jax import NavigationParams, layouts, navigation
-from jaxskills.studies.config import check_name
+from jaxskills.names import check_name
 from jaxskills.studies.navigation.study import Role, Setting
 
 # The success threshold of the paper's table 4, and the budget of each recipe.

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxskills import files, machines
-from jaxskills.studies.config import STUDIES, Config, check_name
+from jaxskills.names import check_name
+from jaxskills.studies.config import STUDIES, Config
 from jaxskills.timing import Stopwatch
 
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxskills import console, machines, statistics
+from jaxskills.names import check_name
 from jaxskills.studies import dispatch
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import FIRST_TUNING_SEED, check_name
+from jaxskills.studies.config import FIRST_TUNING_SEED
 from jaxskills.studies.planning import Grid, changed
 
 MAX_POINTS = 10_000

@@ -4,7 +4,6 @@ On a CPU, pieces whose activations fit the cache are three times as quick as a w
 and the cores share them. On an accelerator, they fill the gaps in which the host steps the world.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from jaxskills.agents.deep.policy import Outputs, Picks, Policy
 from jaxskills.hyperparameters import DeepPPO
 
 _CPU_PIECES = {"none": 256, "mlp": 256, "small": 64, "nature": 32, "strided": 32, "impala": 8}
+_DEVICE_PIECE = 512
 _MOST_REWARD = 10  # per primitive step, once scaled
 
 
@@ -85,9 +85,7 @@ class Learner:
 
 def piece_size(rows: int, encoder: str) -> int:
     """How many of a minibatch's rows are differentiated at once."""
-    return min(
-        rows, int(os.environ.get("PIECE", _CPU_PIECES[encoder] if hardware.on_cpu() else 512))
-    )
+    return min(rows, _CPU_PIECES[encoder] if hardware.on_cpu() else _DEVICE_PIECE)
 
 
 def padded(rows: NDArray[np.integer], size: int) -> NDArray[np.int32]:

@@ -9,7 +9,8 @@ from jaxskills import results
 from jaxskills.agents.training import check_budget
 from jaxskills.fracos.deep.discovery import stage_steps
 from jaxskills.hyperparameters import OCPPO, PAPER_DEEP_FRACOS, PPG, Baselines, DeepFracos, DeepPPO
-from jaxskills.studies.config import ArcadeConfig, check_name
+from jaxskills.names import check_name
+from jaxskills.studies.config import ArcadeConfig
 from jaxskills.studies.planning import Tuned, changed
 
 LEVELS = {"iid": "train", "ood": "test"}  # by the end of a setting's name

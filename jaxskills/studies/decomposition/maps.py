@@ -7,8 +7,9 @@ import numpy as np
 
 import envs_jax
 from envs_jax import GridWorld, minigrid
+from jaxskills.names import check_name
 from jaxskills.studies import own_maps
-from jaxskills.studies.config import DecompositionConfig, check_name
+from jaxskills.studies.config import DecompositionConfig
 from jaxskills.studies.decomposition.study import Setting, Study
 
 

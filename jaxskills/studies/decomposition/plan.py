@@ -15,8 +15,9 @@ from jaxskills.hyperparameters import (
     EzPPO,
     OptionCritic,
 )
+from jaxskills.names import family_of, learner_of
 from jaxskills.studies import earlier
-from jaxskills.studies.config import DecompositionConfig, family_of, learner_of
+from jaxskills.studies.config import DecompositionConfig
 from jaxskills.studies.decomposition.maps import Maps
 from jaxskills.studies.decomposition.study import Paper, Study
 from jaxskills.studies.planning import Tuned, changed, study_module

@@ -16,10 +16,10 @@ from jaxskills.agents.training import Result
 from jaxskills.agents.trajectories import follow_scores
 from jaxskills.dec_options import from_flax
 from jaxskills.inspection import list_options
+from jaxskills.names import family_of
 from jaxskills.options import Table
 from jaxskills.studies import dispatch, report
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import family_of
 from jaxskills.studies.decomposition import figures, transfer
 from jaxskills.studies.decomposition.plan import Plan
 from jaxskills.studies.seeding import key_for, rotated

@@ -15,11 +15,11 @@ from jaxskills.baselines.ez_greedy import ez_greedy
 from jaxskills.dec_options import sources as source_policies
 from jaxskills.dec_options.discovery import decompose, whole_policies
 from jaxskills.hyperparameters import DCEO, DQN, PAPER_DEC_OPTIONS, EzPPO, OptionCritic
+from jaxskills.names import family_of
 from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate
 from jaxskills.statistics import Curves
 from jaxskills.studies import custom
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import family_of
 from jaxskills.studies.decomposition.plan import Plan
 from jaxskills.studies.planning import changed, evaluation_steps
 from jaxskills.studies.seeding import key_for

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxskills import statistics
 from jaxskills.agents.training import check_budget
+from jaxskills.names import family_of, learner_of
 from jaxskills.studies import sweeping
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.config import family_of, learner_of
 from jaxskills.studies.decomposition import transfer
 from jaxskills.studies.decomposition.plan import Plan, flags_for
 from jaxskills.studies.planning import Grid

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 import envs_jax
 from envs_jax import NavigationParams
 from jaxskills.hyperparameters import MAX_STEPS
+from jaxskills.names import check_name
 from jaxskills.studies import own_maps
-from jaxskills.studies.config import MAX_EPISODE, MapsConfig, check_name
+from jaxskills.studies.config import MAX_EPISODE, MapsConfig
 from jaxskills.studies.navigation.study import Role, Setting
 from jaxskills.studies.own_maps import SOURCE
 
