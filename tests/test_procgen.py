@@ -9,7 +9,7 @@ from PIL import Image
 from runs import rows, summary
 
 from envs_jax import procgen
-from jaxskills import options, results
+from jaxskills import hardware, options, results
 from jaxskills.cli import main
 from jaxskills.studies.arcade import estimate, methods, tuning
 from jaxskills.studies.arcade.plan import make_plan
@@ -129,6 +129,18 @@ def test_baselines_join_a_finished_run_and_count_their_warm_up(tiny_run, monkeyp
     assert {x["steps"] for x in rows(tiny_run)} == {"256", "512", "768"}
 
 
+def test_another_run_takes_its_options_from_this_one(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(methods, "warm_up", None)
+    words = " ".join(TINY).partition(" --min-episodes")[0].split()
+    words += ["--methods", "fracos", "--source-from", str(tiny_run), "--out", str(tmp_path)]
+    assert main(["arcade", *words]) == 0
+    assert summary(tmp_path)["steps"]["discovery"] == 0
+    assert (
+        rows(tmp_path) == [x for x in rows(tiny_run) if x["method"] == "fracos"]
+        or not hardware.on_cpu()
+    )
+
+
 def test_an_interrupted_run_goes_on_from_its_snapshot(tmp_path, monkeypatch, capsys):
     command = ["arcade", *TINY, "--methods", "flat", "--steps", "1280", "--out", str(tmp_path)]
     starts, train = [], methods.deep.train
@@ -142,7 +154,9 @@ def test_an_interrupted_run_goes_on_from_its_snapshot(tmp_path, monkeypatch, cap
 
     monkeypatch.setattr(methods.deep, "train", two_updates)
     assert main(command) == main(command) == 130
-    (tmp_path / "checkpoints/training/dodgeball/flat/0/main/1024/manifest.json").write_text("{")
+    (tmp_path / "checkpoints/training/dodgeball/flat/0/train-test/1024/manifest.json").write_text(
+        "{"
+    )
     assert (main(command), main(command)) == (130, 0)
     assert "1024 is damaged" in capsys.readouterr().err
     assert starts == [0, 512, 512, 1024]

@@ -86,6 +86,7 @@ def learn(
 ) -> Learned:
     """Train, and evaluate on each set of `levels` at `marks`: by default, at most 10% apart."""
     plan, agent, before = job.plan, first_agent(job, method, learner, options), 0
+    failed = False
     keys = jax.random.split(key_for(job.seed, job.game, "learning"), 4)
 
     def train(key: jax.Array, steps: int, start: Agent | Progress) -> Iterator[Progress]:
@@ -96,6 +97,7 @@ def learn(
         first = partial(train, keys[1], plan.warmup)
         warm = _follow(job, job.snapshots(name, "warm-up"), agent, learner, first)[0]
         agent, before = oc_ppo.with_new_top(keys[2], warm.agent), warm.steps
+        failed = warm.diverged
     head_start, size = plan.warmup * method.endswith("-warm"), learner.least_budget
     marks = evaluation_marks(plan.budget, size, head_start) if marks is None else marks
 
@@ -112,7 +114,9 @@ def learn(
 
     due = ((head_start + marks) // size * size).tolist()
     rest = partial(train, keys[0], head_start + plan.budget)
-    end, rows = _follow(job, job.snapshots(name, "main"), agent, learner, rest, due, evaluate)
+    end, rows = _follow(
+        job, job.snapshots(name, "-".join(levels)), agent, learner, rest, due, evaluate
+    )
     rows += [evaluate(end)] * (len(due) - len(rows)) if len(rows) < len(due) else []
     curves = {
         x: Curves(
@@ -124,7 +128,7 @@ def learn(
         )
         for x, (made, returns, length) in zip(levels, np.stack(rows, axis=-1), strict=True)
     }
-    return Learned(curves, end, before + end.steps)
+    return Learned(curves, end._replace(diverged=end.diverged or failed), before + end.steps)
 
 
 def random_returns(job: Job, levels: str) -> NDArray[np.float64]:

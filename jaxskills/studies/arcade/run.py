@@ -1,27 +1,20 @@
 """Running the arcade study to its folder."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-from rich.progress import Progress
 
 from envs_jax import procgen
-from jaxskills import console, files, machines, options, pictures, plots, statistics
-from jaxskills.agents.deep import Agent
-from jaxskills.agents.deep.acting import Actors
+from jaxskills import console, files, plots, statistics
 from jaxskills.results import Results
 from jaxskills.studies import dispatch, report
-from jaxskills.studies.arcade import estimate, methods
-from jaxskills.studies.arcade.methods import Job
-from jaxskills.studies.arcade.plan import FAMILIES, LEVELS, Plan
+from jaxskills.studies.arcade import estimate, jobs
+from jaxskills.studies.arcade.plan import LEVELS, Plan
 from jaxskills.studies.checkpoints import Store
-from jaxskills.studies.seeding import key_for
 from jaxskills.timing import Stopwatch
 
 
@@ -37,153 +30,21 @@ def describe(plan: Plan) -> dict[str, Any]:
 
 def learn(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
     """Do this process's share of what `store` lacks."""
-    todo = {}
-    for game, seed in machines.share(list(product(plan.games, plan.seeds))):
-        settings = [name for name, x in plan.targets.items() if x.game == game]
-        lacking = [
-            m for m in plan.methods if store.lacking([("curves", x, m) for x in settings], [seed])
-        ]
-        families = [
-            x
-            for x in plan.discovery
-            if x in map(FAMILIES.get, lacking) or store.lacking([("warm-up", game, x)], [seed])
-        ]
-        todo[game, seed] = families, lacking
-    jobs = [
-        (game, name)
-        for (game, seed), (families, lacking) in todo.items()
-        for name in [
-            f"{x} warm-up" for x in families if not _saved(plan, folder, store, game, x, seed)
-        ]
-        + lacking
-    ]
-    workers = estimate.workers(plan)
-    if jobs:
-        with clock("estimating"):
-            print(estimate.describe(plan, jobs, workers), flush=True)
-    with console.progress_bars() as bars:
-        total = sum(estimate.steps(plan, name) for _, name in jobs)
-        advance = partial(bars.advance, bars.add_task("Primitive steps", total=total))
-        # Warm-ups come first and what waits for them last, so that no thread waits for long.
-        first, second, third = (list[Any]() for _ in range(3))
-        for (game, seed), (families, lacking) in todo.items():
-            job, found = Job(plan, game, seed, store, advance), {x: Future[Any]() for x in families}
-            first += [partial(_warm_up, job, x, found[x], folder, clock, bars) for x in families]
-            for method in lacking:
-                waits = found.get(FAMILIES.get(method, ""))
-                (third if waits else second).append(
-                    partial(_learn, job, method, waits, folder, clock, bars)
-                )
-        dispatch.run_all(on_devices([*first, *second, *third]), workers)
-
-
-def on_devices(jobs: list[Any]) -> list[Callable[[], None]]:
-    """The jobs, which take this process's devices in turn."""
-
-    def on(device: Any, job: Callable[[], None]) -> None:
-        with jax.default_device(device):
-            job()
-
-    devices = jax.local_devices()
-    return [partial(on, devices[i % len(devices)], job) for i, job in enumerate(jobs)]
-
-
-def _saved(
-    plan: Plan, folder: Path, store: Store, game: str, family: str, seed: int
-) -> Path | None:
-    """Where a finished warm-up's options are, if anywhere."""
-    done = plan.config.source_from or store.get(("warm-up", game, family, seed))
-    path = Path(plan.config.source_from or folder, "options", game, family, f"seed-{seed}")
-    return path if done and path.is_dir() else None
-
-
-def _warm_up(
-    job: Job, family: str, found: Future[Any], folder: Path, clock: Stopwatch, bars: Progress
-) -> None:
-    plan, game, seed, store, _ = job
-    try:
-        path, name = (
-            _saved(plan, folder, store, game, family, seed),
-            ("warm-up", game, family, seed),
-        )
-        if path and not plan.config.source_from:
-            found.set_result(jax.device_get(options.load(path)))
-            return
-        if path:
-            made: Any = options.load(path), options.load_sources(path)["trajectories"], 0, []
-        else:
-            with clock("warm-up"):
-                made = methods.warm_up(job, family)
-        chosen, episodes, steps, notes = made
-        for note in notes:
-            bars.console.out(f"{game}, seed {seed}: {family}: {note}", highlight=False)
-        with clock("saving"):
-            report.save(folder, game, family, seed, chosen, {"trajectories": episodes}, bars)
-        levels = [
-            {"options": int((level.fractures > 0).sum()), "episodes": len(x.returns)}
-            | {
-                "successful": int(x.success.sum()),
-                "mean_return": float(x.returns.mean()) if len(x.returns) else None,
-            }
-            for level, x in zip(chosen.stack, episodes, strict=True)
-        ]
-        where = {"game": game, "family": family, "seed": seed}
-        store.put(name, where | {"steps": steps, "levels": levels, "notes": notes})
-        job.snapshots(f"{family} warm-up").discard()
-        found.set_result(jax.device_get(chosen))
-    except BaseException as error:
-        found.set_exception(error)
-        raise
-
-
-def _learn(
-    job: Job, method: str, found: Future[Any] | None, folder: Path, clock: Stopwatch, bars: Progress
-) -> None:
-    plan, game, seed, store, _ = job
-    settings = {name: x.levels for name, x in plan.targets.items() if x.game == game}
-    chosen = found.result() if found else None
-    with clock("learning"):
-        learned = methods.learn(
-            job, method, method, plan.learners[method], chosen, list(settings.values())
-        )
-    end, where = learned.end, {"game": game, "method": method, "seed": seed}
-    if end.diverged:
-        bars.console.out(f"{method}, {game}, seed {seed} {report.DIVERGED}", highlight=False)
-    with (
-        clock("saving"),
-        files.replacing(folder / "policies" / game / method / f"seed-{seed}") as path,
-    ):
-        options.save(path, end.agent.options, {"network": end.agent.network})
-    if seed == plan.seeds[0] and (chosen or end.agent.policy.draws > 1):
-        with clock("figures"), files.replacing(folder / f"episode-{game}-{method}.gif") as path:
-            pictures.save_frames(path, _episode(job, end.agent))
-    levels = np.asarray(end.agent.options.levels)
-    columns = end.agent.options.num_actions + np.flatnonzero(levels)
-    counts = dict(
-        zip(("available", "chosen", "cut_short"), end.usage[:, columns].tolist(), strict=True)
+    todo = list(jobs.lacking(plan, folder, store))
+    made = (
+        []
+        if plan.config.source_from
+        else [(x.game, f"{y} warm-up") for x in todo for y in x.warm_ups]
     )
-    usage = {
-        "decisions": end.decisions,
-        "choice": columns.tolist(),
-        "level": levels[levels > 0].tolist(),
-    }
-    run = where | {"steps": learned.steps, "diverged": end.diverged, "usage": usage | counts}
-    for setting, its_levels in settings.items():
-        piece = {"curves": tuple(learned.curves[its_levels]), "run": run}
-        piece["random"] = methods.random_returns(job, its_levels).mean().item()
-        store.put(("curves", setting, method, seed), piece)
-    job.snapshots(method).discard()
-
-
-def _episode(job: Job, agent: Agent) -> Iterator[tuple[Any, int]]:
-    """The frames of an episode on an unseen level, each with the option that was running."""
-    batch, greedy = job.episodes("test"), job.plan.config.evaluation == "greedy"
-    actors = Actors(key_for(job.seed, "episode"), batch, agent, greedy=greedy)
-    for _, active in actors.play(agent):
-        if not active[0]:
-            return
-        option = actors.picks[0, 0] - (batch.num_actions if agent.policy.draws == 1 else 0)
-        yield actors.obs[0], max(int(option), -1)
+    named, workers = made + [(x.game, y) for x in todo for y in x.methods], estimate.workers(plan)
+    if named:
+        with clock("estimating"):
+            print(estimate.describe(plan, named, workers), flush=True)
+    with console.progress_bars() as bars:
+        total = sum(estimate.steps(plan, name) for _, name in named)
+        advance = partial(bars.advance, bars.add_task("Primitive steps", total=total))
+        ordered = jobs.in_order(plan, todo, folder, store, bars, advance)
+        dispatch.run_all(jobs.on_devices(ordered), workers)
 
 
 def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:

@@ -12,9 +12,9 @@ from envs_jax import procgen
 from jaxskills import machines, options, statistics
 from jaxskills.studies import dispatch, sweeping
 from jaxskills.studies.arcade import estimate, methods
+from jaxskills.studies.arcade.jobs import on_devices
 from jaxskills.studies.arcade.methods import Job
 from jaxskills.studies.arcade.plan import FAMILIES, Plan, check_learner
-from jaxskills.studies.arcade.run import on_devices
 from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.planning import Grid
 from jaxskills.studies.sweeping import Entry, Points, Runs

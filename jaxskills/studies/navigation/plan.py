@@ -14,7 +14,7 @@ from jaxskills.studies.planning import Tuned, changed, study_module
 
 RECIPES = {"default": (QLearning(), Fracos()), "paper": (PAPER_LEARNER, PAPER_FRACOS)}
 MAX_STATES = 10_000_000  # in one batch of tasks
-_BYTES_PER_STATE = 3000  # measured with four levels of the default discovery
+_BYTES_PER_STATE = 3000  # about twice what four levels of the default discovery take
 PAPER_DEPTH = 4  # the paper finds that deeper is better
 
 
