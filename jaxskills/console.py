@@ -86,7 +86,7 @@ def print_returns(returns: Mapping[str, Mapping[str, Any]]) -> None:
     lines = [
         [
             name,
-            *(_estimate(row[x]["mean"], row[x]["interval"]) if x in row else "" for x in methods),
+            *(_estimate(row[x]["value"], row[x]["interval"]) if x in row else "" for x in methods),
         ]
         for name, row in returns.items()
     ]

@@ -14,7 +14,7 @@ _barriers = itertools.count()
 def asked_for() -> bool:
     """Whether `srun`, `mpirun` or the user started this process as one of several."""
     counts = "JAXSKILLS_PROCESSES", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"
-    return any(os.environ.get(name, "1") != "1" for name in counts)
+    return next(filter(None, map(os.environ.get, counts)), "1") != "1"
 
 
 def join() -> None:

@@ -110,10 +110,10 @@ def test_a_run_finds_and_uses_both_levels_and_leaves_its_files(tiny_run):
     assert flat.steps.tolist() == flat.decisions[0, 0].tolist() == [256, 512, 768]
     assert (with_options.decisions < flat.decisions).all()
     assert (flat.solved == (flat.returns >= 5)).all()
-    normalised = result["returns"]["normalised-ood"]["flat"]["mean"]
+    normalised = result["returns"]["normalised-ood"]["flat"]["value"]
     assert normalised == pytest.approx((flat.returns[..., -1].mean() - 1.5) / 17.5)
     assert options.load(tiny_run / "options" / "dodgeball" / "fracos" / "seed-0").depth == 2
-    shared = options.load_sources(tiny_run / "policies" / "dodgeball" / "fracos-ssr" / "seed-0")
+    shared = options.load_sources(tiny_run / "options/dodgeball/policy-fracos-ssr" / "seed-0")
     assert shared["network"].encoder == []
     with Image.open(tiny_run / "episode-dodgeball-fracos.gif") as gif:
         assert gif.n_frames == with_options.length[0, 0, -1]

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -213,6 +214,15 @@ def test_a_replacement_that_is_killed_while_it_moves_is_completed(tmp_path, monk
     monkeypatch.setattr(transfer, "learn", None)
     assert main(other) == 0
     assert summary(tmp_path)["config"]["learner"] == {"alpha": 0.5}
+
+
+def test_a_run_without_checkpoints_is_never_taken_over(tmp_path, monkeypatch, capsys):
+    assert main([*FLAT, "--out", str(tmp_path)]) == 0
+    shutil.rmtree(tmp_path / "checkpoints")
+    before, other = rows(tmp_path), [*FLAT, "--alpha", "0.5", "--out", str(tmp_path)]
+    monkeypatch.setattr(transfer, "learn", lambda *_: signal.default_int_handler(2, None))
+    assert (main(other), main([*other, "--overwrite"]), main(other)) == (2, 130, 2)
+    assert rows(tmp_path) == before
 
 
 def test_a_sweep_goes_on_and_takes_more_seeds_and_methods(tmp_path, monkeypatch, capsys):

@@ -17,7 +17,7 @@ _IDENTITY = "config.json"
 _REPLACEMENT = ".replacement"  # where a run works until it may overwrite another
 # All that `--overwrite` may remove, beside the checkpoints.
 _OURS = (
-    *("summary.json", "curves.csv", "tuned.json", "tensorboard", "options", "policies"),
+    *("summary.json", "curves.csv", "tuned.json", "tensorboard", "options"),
     *(f"{x}.png" for x in ("curves", "curves-decisions", "normalised")),
     *(f"{x}-*.png" for x in ("clusters", "visits", "episode")),
     "episode-*.gif",
@@ -43,7 +43,8 @@ def held(checkpoints: Path) -> Iterator[None]:
 
 def check_usable(out: Path, overwrite: bool) -> None:
     """Refuse a folder that holds something else than a run that can go on or be replaced."""
-    if (out / CHECKPOINTS / _IDENTITY).exists() or (out / _REPLACEMENT).exists():
+    signs = f"{CHECKPOINTS}/{_IDENTITY}", f"{_REPLACEMENT}/summary.json", f"{_REPLACEMENT}/moving"
+    if any((out / sign).exists() for sign in signs):
         return
     there = [x for x in out.iterdir() if x.name != CHECKPOINTS or _is_foreign(x)]
     if there and not overwrite:
@@ -94,7 +95,7 @@ def clear(checkpoints: Path, also: list[Path]) -> None:
 
 def tidy(folder: Path) -> None:
     """Remove what a killed run was writing."""
-    places = [folder.glob, *((folder / x).rglob for x in (CHECKPOINTS, "options", "policies"))]
+    places = [folder.glob, *((folder / x).rglob for x in (CHECKPOINTS, "options"))]
     for path in [path for find in places for path in find(f"{files.UNFINISHED}*")]:
         shutil.rmtree(path, ignore_errors=True)
 

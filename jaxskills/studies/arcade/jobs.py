@@ -116,7 +116,7 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
         )
     if end.diverged:
         bars.console.out(f"{method}, {game}, seed {seed} {report.DIVERGED}", highlight=False)
-    policy = folder / "policies" / game / method / f"seed-{seed}"
+    policy = _place(folder, game, f"policy-{method}", seed)
     with store.clock("saving"), files.replacing(policy) as path:
         options.save(path, end.agent.options, {"network": end.agent.network})
     if seed == plan.seeds[0] and (found or end.agent.policy.draws > 1):

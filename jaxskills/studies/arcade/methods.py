@@ -86,7 +86,7 @@ def learn(
 ) -> Learned:
     """Train, and evaluate on each set of `levels` at `marks`: by default, at most 10% apart."""
     plan, agent, before = job.plan, first_agent(job, method, learner, options), 0
-    failed = False
+    greedy, failed = plan.config.evaluation == "greedy", False
     keys = jax.random.split(key_for(job.seed, job.game, "learning"), 4)
 
     def train(key: jax.Array, steps: int, start: Agent | Progress) -> Iterator[Progress]:
@@ -103,14 +103,10 @@ def learn(
 
     def evaluate(now: Progress) -> NDArray[np.float64]:
         """[levels, 3, episodes]: decisions, returns and lengths."""
-        greedy, key = (
-            plan.config.evaluation == "greedy",
-            jax.random.fold_in(keys[3], now.steps // size),
-        )
-        each = [deep.evaluate(key, job.episodes(x), now.agent, greedy)[:2] for x in levels]
-        return np.array(
-            [np.broadcast_arrays(max(now.decisions - head_start, 0), *x) for x in each], float
-        )
+        key = jax.random.fold_in(keys[3], now.steps // size)
+        each = [deep.evaluate(key, job.episodes(x), now.agent, greedy) for x in levels]
+        decisions = max(now.decisions - head_start, 0)
+        return np.array([np.broadcast_arrays(decisions, *x[:2]) for x in each], float)
 
     due = ((head_start + marks) // size * size).tolist()
     rest = partial(train, keys[0], head_start + plan.budget)

@@ -106,4 +106,4 @@ def _normalised(plan: Plan, curves: Results) -> dict[str, dict[str, tuple[Any, A
 def _estimate(scores: Any, statistic: Callable[..., Any]) -> dict[str, Any]:
     """Of [seeds, games], with an interval from a bootstrap within each game."""
     interval = statistics.stratified_interval(scores, statistic)
-    return {"mean": float(statistic(scores.ravel())), "interval": np.asarray(interval).tolist()}
+    return {"value": float(statistic(scores.ravel())), "interval": np.asarray(interval).tolist()}
