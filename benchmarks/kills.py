@@ -23,19 +23,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     given, study = parser.parse_known_args()
-    study, rng, same = (
-        study or ["metagrid", "--settings", "14x14", "--seeds", "2"],
-        random.Random(0),
-        [],
-    )
+    study = study or ["metagrid", "--settings", "14x14", "--seeds", "2"]
+    rng = random.Random(0)
+    same = []
     with tempfile.TemporaryDirectory() as folder:
         run(study, Path(folder, "cold"))
         start = time.perf_counter()
         run(study, Path(folder, "whole"))
-        duration, expected = (
-            time.perf_counter() - start,
-            Path(folder, "whole", "curves.csv").read_bytes(),
-        )
+        duration = time.perf_counter() - start
+        expected = Path(folder, "whole", "curves.csv").read_bytes()
         while len(same) < given.kills:
             out, moment = Path(tempfile.mkdtemp(dir=folder)), rng.uniform(0.1, 1) * duration
             if not run(study, out, moment):

@@ -2,9 +2,12 @@
 
 import importlib
 import os
+import platform
+import re
 import sys
 import traceback
 import warnings
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -65,10 +68,19 @@ def _keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user has set its variables."""
     with suppress(OSError, RuntimeError):  # without a home to write to, every start is cold
         if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxskills")
-            cache.mkdir(parents=True, exist_ok=True)
+            caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            (cache := caches / "jaxskills" / _processor()).mkdir(parents=True, exist_ok=True)
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        # On some Xeons XLA logs a false alarm for every program that it loads (openxla/xla 44565).
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def _processor() -> str:
+    """Nodes that share a home must not run code that was compiled for each other's processors."""
+    info = Path("/proc/cpuinfo")
+    features = re.search(rb"^(flags|Features).*", info.read_bytes() if info.exists() else b"", re.M)
+    return f"{platform.machine()}-{zlib.crc32(features[0] if features else b''):08x}"
 
 
 def _say(kind: str, message: object) -> None:

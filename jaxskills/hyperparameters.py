@@ -388,9 +388,8 @@ def _check_ppo(settings: PPO | DeepPPO) -> None:
     check_range(settings, "gae_lambda", 0, 1)
     if settings.actors * settings.ticks % settings.minibatches:
         raise ValueError(
-            f"{settings.minibatches} minibatches do not divide a rollout of {settings.actors} "
-            "actors "
-            f"and {settings.ticks} ticks"
+            f"{settings.minibatches} minibatches do not divide a rollout of "
+            f"{settings.actors} actors and {settings.ticks} ticks"
         )
 
 

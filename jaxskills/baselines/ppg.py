@@ -57,10 +57,8 @@ class AuxiliaryPhase:
         self._kept.append((one, np.flatnonzero(rollout.steps.valid)))
         if len(self._kept) < self._settings.period:
             return
-        settings, size = (
-            self._settings,
-            gradients.piece_size(self._settings.auxiliary_batch, learner.network.kind),
-        )
+        settings = self._settings
+        size = gradients.piece_size(self._settings.auxiliary_batch, learner.network.kind)
         kept = [
             (x._replace(logits=_logits(learner.network, x.inputs)), rows) for x, rows in self._kept
         ]

@@ -74,7 +74,7 @@ class Actors:
         self._rules = jax.device_put((np.float32(gamma), np.bool_(greedy)))
         self._slots = _idle(key, agent, self.obs)
         self._start = np.zeros((5, len(self.obs)), np.float32)
-        self._start[[1, 4]] = 1  # as if an episode had just ended in each
+        self._start[[2, 4]] = 1  # as if an episode had just ended in each
         self._begun = False
 
     @property
@@ -135,7 +135,7 @@ def evaluate(key: jax.Array, batch: Batch, agent: Agent, greedy: bool = True) ->
 def _facts(step: Step, final_value: Any, active: Any) -> NDArray[np.float32]:
     """As one array, since each that crosses to an accelerator costs more than a small layer."""
     facts = np.empty((5, len(step.reward)), np.float32)
-    facts[:3], facts[3], facts[4] = step[1:4], final_value, active
+    facts[0], facts[1], facts[2:4], facts[4] = step.reward, final_value, step[2:4], active
     return facts
 
 
@@ -159,12 +159,11 @@ def _idle(key: jax.Array, agent: Agent, obs: jax.Array) -> _Slots:
         inputs = view.features if agent.borrows_encoder else obs
         situation = Situation(inputs, index, choice_mask(agent.options, view))
         picks = Picks(none, none.astype(jnp.float32), none > 0, none)
-        return executor.begin(agent.options, view, none[0], key), Made(
-            situation, picks, obs.sum(dtype=jnp.float32)
-        )
+        run = executor.begin(agent.options, view, none[0], key)
+        return run, Made(situation, picks, jnp.float32(0))
 
-    shapes = jax.eval_shape(jax.vmap(one), obs)
-    return _Slots(*jax.tree.map(jnp.zeros_like, shapes), key, jnp.int32(0))  # type: ignore[call-arg]
+    run, made = jax.tree.map(jnp.zeros_like, jax.eval_shape(jax.vmap(one), obs))
+    return _Slots(run, made, key, jnp.int32(0))
 
 
 def _tick(
@@ -172,22 +171,15 @@ def _tick(
 ) -> tuple[_Slots, Rollout]:
     """Take in a step. Where it ends a decision, report that and make the next."""
     options, policy, (gamma, greedy) = agent.options, agent.policy, rules
-    reward, final_value, (terminated, truncated, active) = (
-        facts[0],
-        facts[3],
-        facts[[1, 2, 4], :] > 0,
-    )
+    (reward, final_value), (terminated, truncated, active) = facts[:2], facts[2:] > 0
     keys = jax.random.split(slots.key, 3 * len(obs) + 1)
     act_keys, choice_keys, begin_keys = keys[1:].reshape(3, -1)
     ended = terminated | truncated
     running = slots.run.is_option & ~ended
     views = options.views(obs, slots.run.cursor, active & running, active & ~running)
-    outcome = jax.vmap(executor.extend, (0, 0, 0, None))(
-        slots.run.outcome, reward, terminated, gamma
-    )
-    run = jax.vmap(partial(executor.advance, options))(
-        slots.run, outcome, truncated, views, act_keys
-    )
+    outcome = executor.extend(slots.run.outcome, reward, terminated, gamma)
+    advance = jax.vmap(partial(executor.advance, options))
+    run = advance(slots.run, outcome, truncated, views, act_keys)
 
     inputs = views.features if agent.borrows_encoder else obs
     forward = partial(policy.outputs, agent.network)

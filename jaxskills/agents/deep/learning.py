@@ -101,10 +101,8 @@ def _train(
         return
     seed = int(generator(key, first, 0).integers(2**31))
     actors = Actors(jax.random.fold_in(key, first), world(seed, settings.actors), agent, gamma)
-    learner, returns = (
-        Learner(agent.network, now.optimiser_state, settings),
-        np.zeros(settings.actors),
-    )
+    learner = Learner(agent.network, now.optimiser_state, settings)
+    returns = np.zeros(settings.actors)
     overlap = not hardware.on_cpu() if settings.overlap is None else settings.overlap
 
     def learn(update: int, rollout: Rollout, seen: Seen) -> Iterator[None]:

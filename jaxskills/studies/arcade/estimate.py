@@ -67,17 +67,15 @@ def describe(plan: Plan, jobs: Sequence[tuple[str, str]], workers: int) -> str:
     minutes = max(sum(seconds) / together, max(seconds), chain) / 60
     duration = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{max(minutes, 1):.0f} min"
     memory = dispatch.BASE_BYTES + together * job_bytes(plan)
-    return (
-        f"{sum(steps(plan, name) for _, name in jobs):,} steps in {len(jobs)} jobs, {together} at "
-        "a "
-        f"time: about {duration} and {memory / 1e9:.1f} GB"
-    )
+    work = f"{sum(steps(plan, name) for _, name in jobs):,} steps in {len(jobs)} job{'s' * (len(jobs) > 1)}"
+    return f"{work}, {together} at a time: about {duration} and at most {memory / 1e9:.1f} GB"
 
 
 def _seconds(plan: Plan, game: str, name: str) -> float:
     learner = plan.learners.get(name, plan.warmup_learner)
     forward, gradient = _network_seconds(learner.encoder, learner.units, learner.precision)
     depth = plan.discovery[FAMILIES[name]].depth if name in FAMILIES else 0
+    # The frozen networks' passes for each step, and the share of steps that are decisions.
     frozen, share = (depth * 0.7, 1 / _OPTION_STEPS) if depth else (0.0, 1.0)
     if name.endswith(" warm-up"):  # whose first stage has no options
         frozen, share = 0.5, (1 + 1 / _OPTION_STEPS) / 2
@@ -95,29 +93,21 @@ def _seconds(plan: Plan, game: str, name: str) -> float:
 @cache
 def _game_seconds(game: str) -> float:
     """For one step. On a CPU a job has about one core."""
-    batch, rng = (
-        procgen.world(game, threads=1 if hardware.on_cpu() else hardware.cores())(0, 64),
-        np.random.default_rng(0),
-    )
+    batch = procgen.world(game, threads=1 if hardware.on_cpu() else hardware.cores())(0, 64)
+    rng = np.random.default_rng(0)
     batch.reset()
-    return _best(lambda: batch.step(rng.integers(batch.num_actions, size=64))) / 64
+    return _typical(lambda: batch.step(rng.integers(batch.num_actions, size=64))) / 64
 
 
 @cache
 def _network_seconds(kind: str, units: int, precision: str) -> tuple[float, float]:
     """For one frame: acting on it, and its gradient."""
-    network = jax.device_put(
-        Network.new(
-            np.random.default_rng(0), procgen.FRAME, kind, units, {"value": (1, 1.0)}, precision
-        )
-    )
-    few, many = (
-        np.zeros((x, *procgen.FRAME), np.uint8) for x in (DeepPPO.actors, piece_size(2048, kind))
-    )
-    many = jax.device_put(many)
-    return _best(lambda: _value(network, few)) / len(few), _best(
-        lambda: _gradient(network, many)
-    ) / len(many)
+    rng, heads = np.random.default_rng(0), {"value": (1, 1.0)}
+    network = jax.device_put(Network.new(rng, procgen.FRAME, kind, units, heads, precision))
+    seen = np.zeros((DeepPPO.actors, *procgen.FRAME), np.uint8)
+    piece = jax.device_put(np.zeros((piece_size(2048, kind), *procgen.FRAME), np.uint8))
+    forward = _typical(lambda: _value(network, seen)) / len(seen)
+    return forward, _typical(lambda: _gradient(network, piece)) / len(piece)
 
 
 @jax.jit
@@ -128,7 +118,7 @@ def _value(network: Network, frames: jax.Array) -> jax.Array:
 _gradient = jax.jit(jax.grad(_value))
 
 
-def _best(work: Callable[[], Any]) -> float:
+def _typical(work: Callable[[], Any]) -> float:
     times = []
     for _ in range(6):
         start = time.perf_counter()

@@ -145,10 +145,8 @@ def check_learner(method: str, learner: DeepPPO, budget: int, warmup: int) -> No
         check_budget(warmup, learner)
     check_budget(budget, learner)
     if isinstance(learner, PPG):
-        steps, period = (
-            budget + warmup * method.endswith("-warm"),
-            learner.period * learner.least_budget,
-        )
+        steps = budget + warmup * method.endswith("-warm")
+        period = learner.period * learner.least_budget
         if steps < period:
             raise ValueError(
                 f"{steps:,} steps are below the {period:,} before PPG's first auxiliary phase"
