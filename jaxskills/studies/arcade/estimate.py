@@ -67,7 +67,8 @@ def describe(plan: Plan, jobs: Sequence[tuple[str, str]], workers: int) -> str:
     minutes = max(sum(seconds) / together, max(seconds), chain) / 60
     duration = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{max(minutes, 1):.0f} min"
     memory = dispatch.BASE_BYTES + together * job_bytes(plan)
-    work = f"{sum(steps(plan, name) for _, name in jobs):,} steps in {len(jobs)} job{'s' * (len(jobs) > 1)}"
+    total = sum(steps(plan, name) for _, name in jobs)
+    work = f"{total:,} steps in {len(jobs)} job{'s' * (len(jobs) > 1)}"
     return f"{work}, {together} at a time: about {duration} and at most {memory / 1e9:.1f} GB"
 
 
