@@ -53,6 +53,7 @@ def test_transfer_ppo_starts_from_the_last_tasks_policy():
     assert result.curve.length[0] == 4
 
 
+@jax.default_matmul_precision("highest")
 def test_progressive_columns_are_frozen_and_feed_the_later_ones():
     network, x = MLP((3, 2), 2), np.random.default_rng(0).normal(size=(7, 4)).astype(np.float32)
     model, columns = transfer.Progressive.begin(KEY, 4, [network], tasks=3), []

@@ -177,7 +177,8 @@ def test_a_race_finds_the_best_point_that_does_not_diverge(halving, runs):
     points = {
         ("s", "m"): sweeping.grid_points(QLearning(), {"actors": (1, 2, 3, 4), "clip": (0, 1)})
     }
-    best = sweeping.race(range(8), points, attempt, lambda x: x.steps.mean(), halving)["s", "m"]
+    plan = make_plan("rooms", STUDIES["rooms"].config(seeds=8))
+    best = sweeping.race(plan, points, attempt, lambda x: x.steps.mean(), halving)["s", "m"]
     assert (best["learner"]["actors"], [x["runs"] for x in best["points"]]) == (1, runs)
 
 

@@ -47,11 +47,11 @@ class Network(struct.PyTreeNode):
         """The same, for a share of each of the three modes in each unit, [units, 3]."""
         x, first = obs, 0
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            x = jnp.dot(x, weight, precision="highest") + bias
+            x = _exactly(x, weight) + bias
             free, _, active = shares[first : first + len(bias)].T
             x = x * (self.negative_slope + (1 - self.negative_slope) * (active + free * (x > 0)))
             first += len(bias)
-        return jnp.dot(x, self.weights[-1], precision="highest") + self.biases[-1]
+        return _exactly(x, self.weights[-1]) + self.biases[-1]
 
     def blind_to_constants(self, obs: NDArray[np.floating]) -> "Network":
         """A network that equals this one on `obs`, [n, inputs], and ignores what they never vary.
@@ -142,8 +142,10 @@ class NeuralTree(NamedTuple):
         """The scores for one observation."""
         node, nodes = jnp.int32(0), len(self.node_biases)
         for _ in range(nodes.bit_length()):
-            node = 2 * node + 1 + (obs @ self.node_weights[node] + self.node_biases[node] > 0)
-        return obs @ self.leaf_weights[node - nodes] + self.leaf_biases[node - nodes]
+            node = (
+                2 * node + 1 + (_exactly(obs, self.node_weights[node]) + self.node_biases[node] > 0)
+            )
+        return _exactly(obs, self.leaf_weights[node - nodes]) + self.leaf_biases[node - nodes]
 
 
 def neural_tree(network: Network) -> NeuralTree:
@@ -155,10 +157,15 @@ def neural_tree(network: Network) -> NeuralTree:
     paths = jnp.eye(inputs + 1, inputs)[None]
     nodes = [jnp.zeros((0, inputs + 1))]
     for layer, (weight, bias) in enumerate(zip(network.weights, network.biases, strict=True)):
-        paths = (paths @ weight).at[:, -1].add(bias)
+        paths = _exactly(paths, weight).at[:, -1].add(bias)
         for unit in range(len(bias) if layer < len(network.weights) - 1 else 0):
             nodes.append(paths[..., unit])
             inactive = paths.at[..., unit].multiply(network.negative_slope)
             paths = jnp.stack([inactive, paths], axis=1).reshape(-1, *paths.shape[1:])
     tests = jnp.concatenate(nodes)
     return NeuralTree(tests[:, :-1], tests[:, -1], paths[:, :-1], paths[:, -1])
+
+
+def _exactly(x: ArrayLike, weights: ArrayLike) -> jax.Array:
+    """`x @ weights`, which a GPU would otherwise round to ten bits."""
+    return jnp.matmul(jnp.asarray(x), jnp.asarray(weights), precision="highest")
