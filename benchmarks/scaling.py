@@ -40,6 +40,7 @@ if __name__ == "__main__":
             ("warm", few, all_cores),
             ("warm", few, 1),
             ("warm", many, all_cores),
+            ("warm", many, 1),
         ):
             seconds, peak, saving = run([*study, "--seeds", str(seeds)], Path(cache), cores)
             print(

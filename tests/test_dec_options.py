@@ -55,6 +55,7 @@ def test_the_tree_of_the_papers_figure_1():
 
 @pytest.mark.parametrize("activation", [RELU, LEAKY])
 @pytest.mark.parametrize("sizes", [(4, 3), (4, 6, 3), (4, 3, 4, 2)])
+@jax.default_matmul_precision("highest")
 def test_the_tree_equals_the_network(sizes, activation):
     network = random_network(0, sizes, activation)
     obs = expected = np.random.default_rng(1).normal(0, 3, (300, 4)).astype(np.float32)

@@ -19,6 +19,7 @@ from jaxskills.studies import own_maps, sweeping
 from jaxskills.studies.config import STUDIES, MapsConfig
 from jaxskills.studies.navigation import tuning
 from jaxskills.studies.navigation.maps import Maps
+from jaxskills.studies.navigation.plan import make_plan
 
 SMALL = "#########\n#S..#...#\n#.......#\n#...#..G#\n#########\n"
 LARGE = layouts.shipped("four_rooms").replace(".", "S", 1)[::-1].replace(".", "G", 1)[::-1]
@@ -171,7 +172,7 @@ def test_the_manuals_table_of_methods_is_true():
 @pytest.mark.parametrize(("halving", "runs"), [(False, [8] * 4), (True, [8, 4, 2, 2])])
 def test_a_race_finds_the_best_point_that_does_not_diverge(halving, runs):
     def attempt(seeds, alive):
-        for point in alive["s", "m"]:
+        for point in alive["s", "m"] * len(seeds):
             yield ("s", "m"), point, sweeping.Runs([point.actors % 4], [True], [point.actors == 4])
 
     points = {
