@@ -11,11 +11,12 @@ import sys
 import threading
 import time
 
+import jax
 import numpy as np
 import pytest
 from runs import rows, summary
 
-from jaxskills import files, hardware, studies
+from jaxskills import files, hardware, options, studies
 from jaxskills.cli import main
 from jaxskills.options import macros
 from jaxskills.studies import dispatch, folder
@@ -98,6 +99,11 @@ def test_two_processes_share_a_run_and_it_survives_losing_one(unbroken, tmp_path
         errors = process.communicate(timeout=240)[1]
         assert process.returncode == 0, errors
     assert summary(tmp_path)["device"]["processes"] == 2
+    for seed in range(6):
+        saved = (
+            options.load(x / f"options/four-rooms/fracos/seed-{seed}") for x in (tmp_path, unbroken)
+        )
+        assert not hardware.on_cpu() or jax.tree.all(jax.tree.map(np.array_equal, *saved))
     assert same_results(tmp_path, unbroken) or not hardware.on_cpu()
 
 

@@ -86,7 +86,7 @@ def test_an_older_version_is_upgraded(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda m: m.update(format=2), "format 2.*upgrade"),
+        (lambda m: m.update(format=3), "format 3.*upgrade"),
         (lambda m: m["options"].update(version=9), "version 9.*upgrade"),
         (lambda m: m["options"].update(kind="os/system"), "unknown kind 'os/system'"),
         (lambda m: m.pop("options"), "damaged"),

@@ -1,7 +1,8 @@
 """Saving and loading option sets, on Orbax.
 
 A saved set is a folder: `manifest.json` describes the tree and names each class's kind and
-version, and `arrays/` is an Orbax checkpoint of its arrays. Nothing is pickled.
+version, and `arrays/` is an Orbax checkpoint of its arrays or, in format 2, holds an `.npz`.
+Nothing is pickled.
 """
 
 import dataclasses
@@ -21,7 +22,8 @@ import numpy as np
 
 from jaxskills.options.contract import OptionSet
 
-FORMAT = 1
+FORMAT = 2  # the latest that is read. A set is written in 1 unless it needs `_PLAIN`
+_PLAIN = "arrays.npz"
 _MANIFEST = "manifest.json"
 
 T = TypeVar("T", bound=type)
@@ -68,20 +70,27 @@ def save(
 
 def write(path: Path, parts: Mapping[str, Any]) -> None:
     """Named trees of arrays and registered classes, which `read` gives back one by one."""
-    # Orbax refuses a checkpoint without arrays, so the format is one.
-    path, arrays = path.resolve(), {"format": np.array(FORMAT)}
+    # Orbax leaves out the NumPy arrays of every process of `jax.distributed` but the first.
+    version = 2 if jax.process_index() else 1
+    # It refuses a checkpoint without arrays, so the format is one.
+    arrays: dict[str, Any] = {"format": np.array(version)}
+    path = path.resolve()
     parts = {name: describe(part, arrays) for name, part in parts.items()}
     path.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path, prefix=".writing-") as folder:
         staging = Path(folder)
         try:
-            _checkpointer().save(staging / "arrays", arrays)
+            if version == 1:
+                _checkpointer().save(staging / "arrays", arrays)
+            else:
+                (staging / "arrays").mkdir()
+                np.savez(staging / "arrays" / _PLAIN, **arrays)
         except ValueError as error:  # which is how TensorStore reports a full disk
             found = re.search(r"os_error_code='(\d+)'", str(error))
             if not found:
                 raise
             raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
-        (staging / _MANIFEST).write_text(json.dumps({"format": FORMAT, **parts}), encoding="utf-8")
+        (staging / _MANIFEST).write_text(json.dumps({"format": version, **parts}), encoding="utf-8")
         (path / _MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(path / "arrays", ignore_errors=True)
         for name in ("arrays", _MANIFEST):
@@ -127,7 +136,10 @@ def read(path: Path, part: str) -> Any:
     try:
         manifest = json.loads((path / _MANIFEST).read_bytes())
         version, description = int(manifest["format"]), manifest[part]
-        if version <= FORMAT:
+        if version == 2:
+            with np.load(path / "arrays" / _PLAIN) as archive:
+                arrays = dict(archive)
+        elif version < FORMAT:
             arrays = _checkpointer().restore((path / "arrays").resolve())
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare ones included
         cause = str(error).partition("\n")[0][:200]
