@@ -5,7 +5,7 @@ tables then stay in its cache.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -88,8 +88,13 @@ def in_batches(function: Callable[..., T], size: int, *columns: Any) -> T:
     rows = len(columns[0])
     batches = np.resize(np.arange(rows), (-(-rows // size), size))
     parts = [function(*(column[batch] for column in columns)) for batch in batches]
-    joined: T = jax.tree.map(lambda *x: np.concatenate(x)[:rows], *parts)
-    return joined
+    return joined(parts, rows)
+
+
+def joined(parts: Sequence[T], rows: int) -> T:
+    """Batches end to end in NumPy, without the padding after the first `rows`."""
+    whole: T = jax.tree.map(lambda *x: np.concatenate(x)[:rows], *parts)
+    return whole
 
 
 def only_where(needed: jax.Array, function: Callable[[Any], T], batch: Any) -> T:

@@ -61,7 +61,7 @@ def map_rows(function: Callable[..., T], rows: tuple[Any, ...], *shared: Any) ->
     def part(first: int) -> T:
         return jax.device_get(_part(function, size, np.int32(first), rows, shared))
 
-    return _joined(on_cores(part, range(0, count, size)), count)
+    return hardware.joined(on_cores(part, range(0, count, size)), count)
 
 
 def _mapped(function: Callable[..., T], rows: Any, shared: Any) -> T:
@@ -85,14 +85,16 @@ def _on_devices(
     try:
         some = _padded(rows, np.resize(which, each * mesh.size))
         some = jax.device_put(some, NamedSharding(mesh, _ROWS))
-        return _joined([jax.device_get(_sharded(function, mesh, some, shared))], len(which))
+        return hardware.joined([jax.device_get(_sharded(function, mesh, some, shared))], len(which))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         if each == 1:
             raise MemoryError("a single run does not fit into the device's memory") from error
     halves = filter(len, np.array_split(which, 2))
-    return _joined([_on_devices(function, rows, shared, x, False) for x in halves], len(which))
+    return hardware.joined(
+        [_on_devices(function, rows, shared, x, False) for x in halves], len(which)
+    )
 
 
 @jax.jit
@@ -105,8 +107,3 @@ def _sharded(function: Callable[..., T], mesh: Mesh, rows: Any, shared: Any) -> 
     # Unlike `vmap` alone, this lets each device leave its loops without asking the others.
     specs: Any = {"in_specs": (_ROWS, PartitionSpec()), "out_specs": _ROWS, "check_vma": False}
     return jax.shard_map(functools.partial(_mapped, function), mesh=mesh, **specs)(rows, shared)
-
-
-def _joined(parts: Sequence[T], count: int) -> T:
-    joined: T = jax.tree.map(lambda *x: np.concatenate(x)[:count], *parts)
-    return joined

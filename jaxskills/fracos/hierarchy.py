@@ -14,8 +14,20 @@ from jaxskills.fracos.initiation import Nearest, Strength
 from jaxskills.options import Move, OptionSet, register
 
 
+class Stacked(OptionSet):
+    """A set with `depth` levels of `options_per_level`, each making `chain_length` choices."""
+
+    @property
+    def num_options(self: Any) -> int:
+        return int(self.depth * self.options_per_level)
+
+    @property
+    def max_length(self: Any) -> int:
+        return int(self.chain_length**self.depth)
+
+
 @register("fracos/hierarchy")
-class Hierarchy(OptionSet):
+class Hierarchy(Stacked):
     """Levels of equally many options, each of which runs a chain of choices from lower levels.
 
     The view is the chain that each option would run from a state, [options, chain_length], with -1
@@ -37,14 +49,6 @@ class Hierarchy(OptionSet):
     @property
     def options_per_level(self) -> int:
         return self.fractures.shape[-1]
-
-    @property
-    def num_options(self) -> int:
-        return self.depth * self.options_per_level
-
-    @property
-    def max_length(self) -> int:
-        return int(self.chain_length**self.depth)
 
     @property
     def levels(self) -> jax.Array:

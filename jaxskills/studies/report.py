@@ -128,6 +128,11 @@ def identity(plan: Any, config: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def place(folder: Path, source: str, family: str, seed: int) -> Path:
+    """Where a run keeps an option set."""
+    return Path(folder, "options", source, family, f"seed-{seed}")
+
+
 def save(
     folder: Path,
     source: str,
@@ -139,7 +144,7 @@ def save(
 ) -> None:
     """Keep a set in the run's folder, unless its class is a user's and is not registered."""
     try:
-        with files.replacing(folder / "options" / source / family / f"seed-{seed}") as path:
+        with files.replacing(place(folder, source, family, seed)) as path:
             options.save(path, found, sources)
     except TypeError as error:
         bars.console.out(f"{source}, seed {seed}: {family} is not saved: {error}", highlight=False)

@@ -87,8 +87,9 @@ def prepare(
             plan = make_plan(
                 study, _widened(plan, results.read_summary(place)["config"], place), tuned
             )
+            if machines.leads():  # the wider plan has settled more
+                folder.agree(checkpoints, report.identity(plan, running.describe(plan)), False, [])
         if machines.leads():
-            folder.agree(checkpoints, report.identity(plan, running.describe(plan)), False, [])
             folder.tidy(place)
             machines.meet()
         lock = stack.pop_all()

@@ -11,8 +11,9 @@ from flax import struct
 from jaxskills.agents.deep.network import Network
 from jaxskills.agents.networks import masked
 from jaxskills.fracos.deep import initiation
+from jaxskills.fracos.hierarchy import Stacked
 from jaxskills.hardware import only_where
-from jaxskills.options import Move, OptionSet, register
+from jaxskills.options import Move, register
 
 
 @register("fracos/deep-level")
@@ -38,7 +39,7 @@ class Cursor(NamedTuple):
 
 
 @register("fracos/deep")
-class DeepHierarchy(OptionSet):
+class DeepHierarchy(Stacked):
     """Levels of equally many options, each of which makes `chain_length` choices from below."""
 
     stack: tuple[Level, ...]
@@ -55,14 +56,6 @@ class DeepHierarchy(OptionSet):
     @property
     def chain_length(self) -> int:
         return self.stack[0].chains.shape[1]
-
-    @property
-    def num_options(self) -> int:
-        return self.depth * self.options_per_level
-
-    @property
-    def max_length(self) -> int:
-        return int(self.chain_length**self.depth)
 
     @property
     def levels(self) -> jax.Array:

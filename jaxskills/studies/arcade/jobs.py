@@ -42,7 +42,8 @@ def lacking(plan: Plan, folder: Path, store: Store) -> Iterator[Work]:
             x
             for x in plan.discovery
             if not (
-                store.get(("warm-up", game, x, seed)) and _place(folder, game, x, seed).is_dir()
+                store.get(("warm-up", game, x, seed))
+                and report.place(folder, game, x, seed).is_dir()
             )
         ]
         yield Work(game, seed, warm_ups, [m for m in curves if store.lacking(curves[m], [seed])])
@@ -71,14 +72,10 @@ def _telling(done: Future[None], work: Callable[..., None], *args: Any) -> None:
         raise
 
 
-def _place(folder: Path, game: str, family: str, seed: int) -> Path:
-    return Path(folder, "options", game, family, f"seed-{seed}")
-
-
 def _warm_up(job: Job, family: str, folder: Path, bars: Progress) -> None:
     plan, game, seed, store, _ = job
     if plan.config.source_from:
-        path = _place(plan.config.source_from, game, family, seed)
+        path = report.place(plan.config.source_from, game, family, seed)
         made: Any = options.load(path), options.load_sources(path)["trajectories"], 0, []
     else:
         with store.clock("warm-up"):
@@ -107,7 +104,9 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
     if after:
         after.result()
     found = (
-        options.load(_place(folder, game, FAMILIES[method], seed)) if method in FAMILIES else None
+        options.load(report.place(folder, game, FAMILIES[method], seed))
+        if method in FAMILIES
+        else None
     )
     settings = {name: x.levels for name, x in plan.targets.items() if x.game == game}
     with store.clock("learning"):
@@ -116,7 +115,7 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
         )
     if end.diverged:
         bars.console.out(f"{method}, {game}, seed {seed} {report.DIVERGED}", highlight=False)
-    policy = _place(folder, game, f"policy-{method}", seed)
+    policy = report.place(folder, game, f"policy-{method}", seed)
     with store.clock("saving"), files.replacing(policy) as path:
         options.save(path, end.agent.options, {"network": end.agent.network})
     if seed == plan.seeds[0] and (found or end.agent.policy.draws > 1):
@@ -128,9 +127,14 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
     run = {"game": game, "method": method, "seed": seed, "steps": steps, "diverged": end.diverged}
     for setting, levels in settings.items():
         piece = {"curves": tuple(curves[levels]), "run": run | {"usage": _usage(end)}}
-        piece["random"] = methods.random_returns(job, levels).mean().item()
+        (piece["random"],) = store.each(("random", setting), [seed], partial(_random, job, levels))
         store.put(("curves", setting, method, seed), piece)
     job.snapshots(method).discard()
+
+
+def _random(job: Job, levels: str, seeds: list[int]) -> list[float]:
+    """The same for every method, so the store keeps it."""
+    return [methods.random_returns(job, levels).mean().item()]
 
 
 def _usage(end: deep.Progress) -> dict[str, Any]:

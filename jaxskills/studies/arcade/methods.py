@@ -36,10 +36,10 @@ class Job(NamedTuple):
     def world(self, levels: str = "train") -> World:
         return procgen.world(self.game, levels, hardware.cores())
 
-    def episodes(self, levels: str, count: int | None = None) -> Batch:
+    def episodes(self, levels: str) -> Batch:
         """The same levels for every method and evaluation of a seed."""
         seed = int(generator(key_for(self.seed, self.game, levels)).integers(2**31))
-        return self.world(levels)(seed, count or self.plan.config.episodes)
+        return self.world(levels)(seed, self.plan.config.episodes)
 
     def snapshots(self, name: str, stage: str = "") -> Snapshots:
         return Snapshots(

@@ -10,6 +10,7 @@ from jaxskills.agents.training import check_budget
 from jaxskills.fracos.deep.discovery import stage_steps
 from jaxskills.hyperparameters import OCPPO, PAPER_DEEP_FRACOS, PPG, Baselines, DeepFracos, DeepPPO
 from jaxskills.names import check_name
+from jaxskills.studies import report
 from jaxskills.studies.config import ArcadeConfig
 from jaxskills.studies.planning import Tuned, changed
 
@@ -179,5 +180,5 @@ def _check_earlier(plan: Plan, run: Path) -> None:
     for game in plan.games:
         for family in plan.discovery:
             for seed in plan.seeds:
-                if not (run / "options" / game / family / f"seed-{seed}").is_dir():
+                if not report.place(run, game, family, seed).is_dir():
                     raise ValueError(f"{run} has no {family} options of {game} for seed {seed}")
