@@ -1,7 +1,8 @@
 """Writing files so that a kill leaves either the old one or the new."""
 
 import itertools
-import tempfile
+import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,18 +10,36 @@ from pathlib import Path
 UNFINISHED = ".writing-"
 
 
+class WriteError(OSError):
+    """Names the file that was meant, and not the one that stood in for it."""
+
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which then takes the place of `path`."""
+    # Not in a temporary folder, since removing one takes longer than writing a small file.
+    stem = UNFINISHED + secrets.token_hex(6)
+    new, old = path.with_name(stem + path.suffix), path.with_name(f"{stem}-old")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=UNFINISHED) as folder:
-            yield (new := Path(folder, path.name))
-            if path.is_dir():
-                path.rename(Path(folder, f"old-{path.name}"))
-            new.replace(path)
+        yield new
+        if path.is_dir():
+            path.rename(old)
+        new.replace(path)
     except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+        raise WriteError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        with suppress(OSError):
+            remove(new, old)
+
+
+def remove(*paths: Path) -> None:
+    """Files or whole folders, if they are there."""
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -36,7 +55,7 @@ def claim_files(out: Path | None, kind: str, names: Iterable[str], overwrite: bo
     return out
 
 
-def claim_file(path: Path, overwrite: bool) -> Path:
+def claim_file(path: Path, overwrite: bool) -> None:
     """Fail now if the file must not or cannot be written later."""
     existed = path.exists()
     if existed and not overwrite:
@@ -44,7 +63,6 @@ def claim_file(path: Path, overwrite: bool) -> Path:
     path.open("a").close()
     if not existed:
         path.unlink()
-    return path
 
 
 def make_folder(out: Path | None, kind: str) -> Path:
@@ -55,8 +73,8 @@ def make_folder(out: Path | None, kind: str) -> Path:
         out.mkdir(parents=True, exist_ok=True)
         return out
     Path("runs").mkdir(exist_ok=True)
-    for number in itertools.count(1):
+    numbered = (Path("runs", f"{kind}-{number}") for number in itertools.count(1))
+    while True:
         with suppress(FileExistsError):
-            (out := Path("runs", f"{kind}-{number}")).mkdir()
+            (out := next(numbered)).mkdir()
             return out
-    raise AssertionError

@@ -2,12 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 
-_PATIENCE_MS = 30 * 24 * 3600 * 1000 // 2  # at a barrier. A dead process is noticed sooner
+_PATIENCE_MS = 15 * 24 * 3600 * 1000  # at a barrier. A dead process is noticed sooner
 _barriers = itertools.count()
 
 
@@ -62,3 +63,13 @@ def meet() -> None:
         from orbax.checkpoint import multihost
 
         multihost.get_barrier_sync_fn()(key=f"jaxskills-{next(_barriers)}", timeout_ms=_PATIENCE_MS)
+
+
+@contextmanager
+def leader_first() -> Iterator[None]:
+    """The other processes enter the block once the leader has come through it."""
+    if not leads():
+        meet()
+    yield
+    if leads():
+        meet()

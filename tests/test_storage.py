@@ -1,8 +1,10 @@
+import errno
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import chex
@@ -12,7 +14,7 @@ import pytest
 from worlds import KEY, random_hierarchy
 
 from jaxskills import options
-from jaxskills.options import OptionSet, load, load_sources, macros, register, save
+from jaxskills.options import OptionSet, load, load_sources, macros, register, save, storage
 
 
 @register("test-renamed", version=2, upgrades={1: lambda old: {"new": old.pop("old"), **old}})
@@ -73,6 +75,19 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     assert load(tmp_path / "set").actions.tolist() == [[1]]
 
 
+def test_a_full_disk_leaves_the_old_set(tmp_path, monkeypatch):
+    def full():
+        raise ValueError(f"RESOURCE_EXHAUSTED [os_error_code='{errno.ENOSPC}']")
+
+    save(tmp_path, macros([[0]], 4))
+    with monkeypatch.context() as patch, pytest.raises(OSError) as raised:
+        patch.setattr(storage, "_checkpointer", full)
+        save(tmp_path, macros([[1]], 4), overwrite=True)
+    assert (raised.value.errno, str(raised.value).count("cannot write")) == (errno.ENOSPC, 1)
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["arrays", "manifest.json"]
+    assert load(tmp_path).actions.tolist() == [[0]]
+
+
 def test_an_older_version_is_upgraded(tmp_path):
     def make_old(manifest):
         manifest["options"]["version"] = 1
@@ -90,6 +105,8 @@ def test_an_older_version_is_upgraded(tmp_path):
         (lambda m: m["options"].update(version=9), "version 9.*upgrade"),
         (lambda m: m["options"].update(kind="os/system"), "unknown kind 'os/system'"),
         (lambda m: m.pop("options"), "damaged"),
+        (lambda m: m["options"]["fields"].pop("lengths"), "does not fit its manifest.*lengths"),
+        (lambda m: m["options"]["fields"].update(lengths={"array": "a9"}), "does not fit"),
     ],
 )
 def test_unreadable_manifests(tmp_path, change, cause):
@@ -99,6 +116,8 @@ def test_unreadable_manifests(tmp_path, change, cause):
         load(tmp_path)
 
 
+# Orbax closes its event loop at the first read that fails, and the other reads then call into it.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_set_that_is_cut_short_or_missing(tmp_path):
     with pytest.raises(FileNotFoundError, match="not a saved option set"):
         load(tmp_path)
@@ -107,6 +126,7 @@ def test_a_set_that_is_cut_short_or_missing(tmp_path):
     largest.write_bytes(largest.read_bytes()[:100])
     with pytest.raises(ValueError, match="damaged or cut short"):
         load(tmp_path)
+    time.sleep(0.3)  # for those reads to end within this test
 
 
 def test_a_kind_has_one_class():
@@ -120,5 +140,5 @@ def test_every_kind_of_ours_is_found_in_a_fresh_process():
         x for file in files for x in re.findall(r'@register\(\s*"(.*?)"', file.read_text("utf-8"))
     )
     assert {"agents/trajectories", "baselines/graph-options", "joined"} <= set(kinds)
-    code = f"from jaxskills.options.storage import _find; list(map(_find, {kinds}))"
+    code = f"from jaxskills.options.kinds import _find; list(map(_find, {kinds}))"
     subprocess.run([sys.executable, "-c", code], check=True)

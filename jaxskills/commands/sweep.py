@@ -10,7 +10,7 @@ from typing import Any
 from jaxskills import console, files, machines
 from jaxskills.commands.study import config_from
 from jaxskills.names import check_name
-from jaxskills.studies import folder, report, running
+from jaxskills.studies import folder, running
 from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import STUDIES
 
@@ -20,32 +20,25 @@ def prepare(given: dict[str, Any]) -> running.Resumable:
     tuning = running.module(study, "tuning")
     config = config_from(given, seeds=STUDIES[study].tuning_seeds, methods=("all",))
     if config.first_seed or config.source_from:
-        raise ValueError(
-            "a sweep has seeds of its own, so it takes no --first-seed or --source-from"
-        )
+        raise ValueError("a sweep has its own seeds, so it takes no --first-seed or --source-from")
     if "grid" in given and "preset" in given:
         raise ValueError("give a --grid or a --preset, not both")
     plan = running.module(study, "plan").make_plan(study, config, given.get("tuned"))
-    examples = {
-        k: v
-        for x in plan.targets.values()
-        for learner in x.learners.values()
-        for k, v in vars(learner).items()
-    }
+    learners = [x for target in plan.targets.values() for x in target.learners.values()]
+    examples = {name: value for x in learners for name, value in vars(x).items()}
     axes = [_axis(word, examples) for word in given.get("grid", ())]
     if len(dict(axes)) < len(axes):
         raise ValueError("the grid names a hyperparameter twice")
-    points = tuning.points(plan, dict(axes), given.get("preset", "default"))
+    preset, halving = given.get("preset", "default"), "halving" in given
+    points = tuning.points(plan, dict(axes), preset)
     out, overwrite = given.get("out", Path(f"{study}.json")), "overwrite" in given
-    checkpoints, halving = out.with_name(f"{out.name}.{folder.CHECKPOINTS}"), "halving" in given
-    identity = report.identity(plan, running.module(study, "run").describe(plan))
-    identity["sweep"] = {"grid": axes, "preset": given.get("preset", "default"), "halving": halving}
-    with ExitStack() as stack:
+    checkpoints = out.with_name(f"{out.name}.{folder.CHECKPOINTS}")
+    sweep = {"grid": axes, "preset": preset, "halving": halving}
+    with ExitStack() as stack, machines.leader_first():
         if machines.leads():
             files.claim_file(out, overwrite or checkpoints.exists())
-            stack.enter_context(folder.held(checkpoints))
-            folder.agree(checkpoints, identity, overwrite, [])
-        machines.meet()
+        stack.enter_context(folder.held(checkpoints))
+        folder.agree(checkpoints, running.identity(plan) | {"sweep": sweep}, overwrite)
         lock = stack.pop_all()
 
     def work() -> None:
@@ -66,9 +59,8 @@ def _with_earlier(tuned: dict[str, Any], out: Path) -> dict[str, Any]:
         return tuned
     settings = json.loads(out.read_bytes())["settings"]
     for name, entry in tuned["settings"].items():
-        settings[name] = entry | {
-            "methods": settings.get(name, entry)["methods"] | entry["methods"]
-        }
+        methods = settings.get(name, entry)["methods"] | entry["methods"]
+        settings[name] = entry | {"methods": methods}
     return tuned | {"settings": settings}
 
 
@@ -85,9 +77,7 @@ def _axis(word: str, examples: dict[str, Any]) -> tuple[str, list[Any]]:
     try:
         return name, [readers.get(kind, kind)(value.strip()) for value in text.split(",")]
     except (KeyError, ValueError) as error:
-        example = (
-            "x".join(map(str, examples[name])) if kind is tuple else str(examples[name]).lower()
-        )
+        example = "x".join(map(str, examples[name] if kind is tuple else [examples[name]])).lower()
         raise ValueError(
             f"cannot read {word!r}; list values such as {name}={example}, with commas between"
         ) from error

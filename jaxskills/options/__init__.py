@@ -6,9 +6,10 @@ from jaxskills.options.checking import check_world
 from jaxskills.options.contract import Move, NumberedWorld, OptionSet
 from jaxskills.options.executor import Executor
 from jaxskills.options.joining import join
+from jaxskills.options.kinds import register
 from jaxskills.options.sequences import Primitives, macros, random_options
 from jaxskills.options.smdp import Outcome, SemiMDP, Situation, Transition, rollout, start_actors
-from jaxskills.options.storage import load, load_sources, register, save
+from jaxskills.options.storage import load, load_sources, save
 from jaxskills.options.table import Table
 from jaxskills.options.tabulation import semi_mdp, tabulate, tabulate_tasks
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxskills.options.contract import Cursor, Move, OptionSet, View
-from jaxskills.options.storage import register
+from jaxskills.options.kinds import register
 
 
 @register("joined")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxskills.options.contract import Cursor, Move, OptionSet, View
-from jaxskills.options.storage import register
+from jaxskills.options.kinds import register
 
 
 @register("primitives")
@@ -61,10 +61,10 @@ class Macros(OptionSet):
         return Move(self.actions[option, step], (option, step + 1), step >= self.lengths[option])
 
     def describe(self) -> list[dict[str, Any]]:
-        each = zip(
-            np.asarray(self.actions).tolist(), np.asarray(self.lengths).tolist(), strict=True
-        )
-        return [{"length": n, "note": "actions " + " ".join(map(str, x[:n]))} for x, n in each]
+        return [
+            {"length": n, "note": "actions " + " ".join(map(str, actions[:n]))}
+            for actions, n in zip(self.actions.tolist(), self.lengths.tolist(), strict=True)
+        ]
 
 
 @register("random-options")

@@ -1,11 +1,11 @@
 """What a run has finished, kept so that the same command can go on from there."""
 
+import io
 import json
 import shutil
 import threading
 import time
 import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from urllib.parse import quote
 import numpy as np
 
 from jaxskills import files, stopping
-from jaxskills.options import storage
+from jaxskills.options import kinds, storage
 from jaxskills.timing import Stopwatch
 
 Name = tuple[str | int, ...]
@@ -30,26 +30,24 @@ class Store:
     """
 
     def __init__(self, folder: Path | None = None, clock: Stopwatch | None = None) -> None:
-        self.folder, self.clock, self._memory = folder, clock or Stopwatch(), dict[Name, Any]()
+        self.folder, self.clock = folder, clock or Stopwatch()
+        self._memory: dict[Name, Any] = {}  # with a folder, the pieces that `lacking` has read
 
     def get(self, name: Name) -> Any:
         """The piece, or None. One that is damaged is reported, and counts as not done."""
-        if self.folder is None:
+        if self.folder is None or name in self._memory:
             return self._memory.get(name)
         try:
-            with (path := self.path(name, ".npz")).open("rb") as file, np.load(file) as archive:
-                arrays = dict(archive)
-            return storage.build(json.loads(arrays["tree"].tobytes()), arrays)
+            content = (path := self.path(name, ".npz")).read_bytes()
         except FileNotFoundError:
             return None
-        except (
-            EOFError,
-            KeyError,
-            NotImplementedError,
-            TypeError,
-            ValueError,
-            zipfile.BadZipFile,
-        ) as error:
+        try:
+            with np.load(io.BytesIO(content)) as archive:
+                arrays = dict(archive)
+            return kinds.build(json.loads(arrays["tree"].tobytes()), arrays)
+        except MemoryError:
+            raise
+        except Exception as error:  # each damaged field of a zip file raises another kind
             _report(path, error)
             path.unlink(missing_ok=True)
             return None
@@ -58,10 +56,13 @@ class Store:
         if self.folder is None:
             self._memory[name] = value
             return
+        self._memory.pop(name, None)
         arrays: dict[str, Any] = {}
         with self.clock("saving"), files.replacing(self.path(name, ".npz")) as path:
-            tree = json.dumps(storage.describe(value, arrays)).encode()
-            np.savez(path, tree=np.frombuffer(tree, np.uint8), **arrays)
+            tree = json.dumps(kinds.describe(value, arrays)).encode()
+            # In one write, since a thread waits for Python's lock after each.
+            np.savez(content := io.BytesIO(), tree=np.frombuffer(tree, np.uint8), **arrays)
+            path.write_bytes(content.getbuffer())
 
     def each(
         self, name: Name, seeds: Sequence[int], compute: Callable[[list[int]], Iterable[Any]]
@@ -76,15 +77,21 @@ class Store:
         return list(pieces.values())
 
     def lacking(self, names: Sequence[Name], seeds: Sequence[int]) -> list[int]:
-        """The seeds for which any of these pieces is not there."""
-        return [seed for seed in seeds if any(self.get((*x, seed)) is None for x in names)]
+        """The seeds for which any of these pieces is not there. The rest are kept at hand."""
+
+        def found(name: Name) -> bool:
+            if (piece := self.get(name)) is not None:
+                self._memory[name] = piece
+            return piece is not None
+
+        return [seed for seed in seeds if not all(found((*x, seed)) for x in names)]
 
     def need(self, name: Name) -> Any:
         """A piece that this run has made, or that another of its processes has."""
         if (piece := self.get(name)) is None:
-            raise OSError(
-                f"{self.path(name, '.npz')} is missing; do all processes see that folder?"
-            )
+            path = self.path(name, ".npz")
+            raise OSError(f"{path} is missing; do all processes see that folder?")
+        self._memory.pop(name, None)
         return piece
 
     def path(self, name: Name, suffix: str = "") -> Path:
@@ -109,7 +116,7 @@ class Snapshots:
                 return storage.read(path, "state")
             except (ValueError, FileNotFoundError) as error:
                 _report(path, error)
-                shutil.rmtree(path)
+                files.remove(path)
         return None
 
     def offer(self, step: int, state: Any) -> None:
@@ -124,8 +131,7 @@ class Snapshots:
             if self._folder and unsaved:
                 with self._clock("saving"), files.replacing(self._folder / str(unsaved[0])) as path:
                     storage.write(path, {"state": unsaved[1]})
-                for path in self._all()[:-2]:
-                    shutil.rmtree(path)
+                files.remove(*self._all()[:-2])
             self._saved_at = time.monotonic()
 
     def discard(self) -> None:
@@ -138,6 +144,5 @@ class Snapshots:
 
 
 def _report(path: Path, error: Exception) -> None:
-    warnings.warn(
-        f"the checkpoint {path} is damaged ({error}), so its work is done again", stacklevel=3
-    )
+    message = f"the checkpoint {path} is damaged ({error}), so its work is done again"
+    warnings.warn(message, stacklevel=3)

@@ -1,9 +1,11 @@
-"""A run's folder: who may use it, and whether it goes on or starts anew."""
+"""A run's folder: who may use it, and whether it goes on or starts anew.
+
+Of several processes, only the leader locks or changes it here.
+"""
 
 import json
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +52,8 @@ def check_usable(out: Path, overwrite: bool) -> None:
     if there and not overwrite:
         raise ValueError(f"{out} is not empty; choose another --out, or pass --overwrite")
     strangers = [x for x in there if x.name == CHECKPOINTS]
-    if strangers := strangers + (results_in(out) if not (out / "summary.json").exists() else []):
+    strangers += [] if (out / "summary.json").exists() else results_in(out)
+    if strangers:
         raise ValueError(f"{strangers[0]} is not from a finished run, so it is not overwritten")
 
 
@@ -62,9 +65,11 @@ def workplace(out: Path, overwrite: bool) -> Path:
 
 
 def agree(
-    checkpoints: Path, identity: Mapping[str, Any], overwrite: bool, also: list[Path]
+    checkpoints: Path, identity: Mapping[str, Any], overwrite: bool, results: Sequence[Path] = ()
 ) -> None:
-    """Go on only from work that had the same config. With `overwrite`, other work is dropped."""
+    """Go on only from work of the same config. `overwrite` drops other work, and its `results`."""
+    if not machines.leads():
+        return
     now, path = _flat(json.loads(json.dumps(identity, default=str))), checkpoints / _IDENTITY
     now["checkpoint format"] = FORMAT
     try:
@@ -81,35 +86,35 @@ def agree(
                 f"{checkpoints} is from another config: {shown}{more}. Choose another --out, or "
                 "pass --overwrite"
             )
-        clear(checkpoints, also)
+        _clear(checkpoints, results)
         then = {}
     files.write_text(path, json.dumps(then | now, indent=1))
 
 
-def clear(checkpoints: Path, also: list[Path]) -> None:
+def _clear(checkpoints: Path, results: Sequence[Path]) -> None:
     """Remove all work. The config goes last, so that no work is ever left without one."""
     work = [x for x in checkpoints.glob("*") if x.name not in ("lock", _IDENTITY)]
-    for path in (*also, *work, checkpoints / _IDENTITY):
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    files.remove(*results, *work, checkpoints / _IDENTITY)
 
 
 def tidy(folder: Path) -> None:
     """Remove what a killed run was writing."""
-    places = [folder.glob, *((folder / x).rglob for x in (CHECKPOINTS, "options"))]
-    for path in [path for find in places for path in find(f"{files.UNFINISHED}*")]:
-        shutil.rmtree(path, ignore_errors=True)
+    if machines.leads():
+        for pattern in ("", f"{CHECKPOINTS}/**/", "options/**/"):
+            with suppress(OSError):
+                files.remove(*folder.glob(f"{pattern}{files.UNFINISHED}*"))
 
 
 def publish(out: Path) -> None:
     """Move a finished replacement into `out`. After a kill, calling this again completes it."""
     new = out / _REPLACEMENT
     if (new / "summary.json").exists() and not (new / "moving").exists():
-        clear(out / CHECKPOINTS, results_in(out))
+        _clear(out / CHECKPOINTS, results_in(out))
         (new / "moving").touch()
     if (new / "moving").exists():
         for path in (*(new / CHECKPOINTS).glob("*"), *reversed(results_in(new))):
             path.replace(out / path.relative_to(new))
-        shutil.rmtree(new)
+        files.remove(new)
 
 
 def results_in(folder: Path) -> list[Path]:
@@ -117,17 +122,13 @@ def results_in(folder: Path) -> list[Path]:
 
 
 def _is_foreign(checkpoints: Path) -> bool:
-    if not checkpoints.is_dir():
-        return True
-    return any(
+    return not checkpoints.is_dir() or any(
         x.name != "lock" and not x.name.startswith(files.UNFINISHED) for x in checkpoints.iterdir()
     )
 
 
 def _flat(tree: Mapping[str, Any], above: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        flat |= (
-            _flat(value, f"{above}{name}.") if isinstance(value, dict) else {above + name: value}
-        )
+    for name, x in tree.items():
+        flat |= _flat(x, f"{above}{name}.") if isinstance(x, dict) else {above + name: x}
     return flat

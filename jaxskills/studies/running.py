@@ -51,9 +51,15 @@ def module(study: str, name: str) -> Any:
 
 
 def advice(out: Path) -> str:
-    return (
-        f"Finished work is kept: run the same command with --out {shlex.quote(str(out))} to go on"
-    )
+    flag = f"--out {shlex.quote(str(out))}"
+    return f"Finished work is kept: run the same command with {flag} to go on"
+
+
+def identity(plan: Any) -> dict[str, Any]:
+    """What must be the same for a run to go on from another's work."""
+    from jaxskills.studies import report
+
+    return report.identity(plan, module(plan.name, "run").describe(plan))
 
 
 def prepare(
@@ -66,37 +72,28 @@ def prepare(
 ) -> Resumable:
     """Check all that was asked for, claim the folder, and return the work to do."""
     from jaxskills import console, results
-    from jaxskills.studies import folder, report
+    from jaxskills.studies import folder
+    from jaxskills.studies.checkpoints import Store
 
     make_plan, running = module(study, "plan").make_plan, module(study, "run")
     plan = make_plan(study, config, tuned)
     if out is None and machines.count() > 1:
         raise ValueError("several processes need an --out that they all see")
     root = files.make_folder(out, study)
-    with ExitStack() as stack:
-        if not machines.leads():
-            machines.meet()
+    with ExitStack() as stack, machines.leader_first():
         folder.check_usable(root, overwrite)
         stack.enter_context(folder.held(root / folder.CHECKPOINTS))
         place = folder.workplace(root, overwrite)
         checkpoints = place / folder.CHECKPOINTS
-        if machines.leads():
-            identity = report.identity(plan, running.describe(plan))
-            folder.agree(checkpoints, identity, overwrite, folder.results_in(place))
+        folder.agree(checkpoints, identity(plan), overwrite, folder.results_in(place))
         if (place / "summary.json").exists():
-            plan = make_plan(
-                study, _widened(plan, results.read_summary(place)["config"], place), tuned
-            )
-            if machines.leads():  # the wider plan has settled more
-                folder.agree(checkpoints, report.identity(plan, running.describe(plan)), False, [])
-        if machines.leads():
-            folder.tidy(place)
-            machines.meet()
+            finished = results.read_summary(place)["config"]
+            plan = make_plan(study, _widened(plan, finished, place), tuned)
+            folder.agree(checkpoints, identity(plan), False)  # the wider plan has settled more
+        folder.tidy(place)
         lock = stack.pop_all()
 
     def work() -> dict[str, Any]:
-        from jaxskills.studies.checkpoints import Store
-
         with lock:
             clock.seconds["starting"] = clock.elapsed()
             store = Store(checkpoints, clock)
