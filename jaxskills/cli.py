@@ -29,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("jaxskills: interrupted", file=sys.stderr)
         status = 130
+    except SystemExit as stop:  # as after --help
+        status = bool(stop.code)
+        raise
     finally:
         if status and machines.asked_for():  # a tidy exit would wait for the other processes
             if sys.exception():

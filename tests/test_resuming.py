@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 from runs import rows, summary
 
-from jaxskills import files, hardware, options, studies
+from jaxskills import cli, files, hardware, options, studies
 from jaxskills.cli import main
 from jaxskills.options import macros
 from jaxskills.studies import dispatch, folder
@@ -37,6 +37,19 @@ def unbroken(tmp_path_factory):
     return out
 
 
+@pytest.fixture(scope="module")
+def flat_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("flat")
+    assert main([*FLAT, "--out", str(out)]) == 0
+    return out
+
+
+@pytest.fixture
+def finished(flat_run, tmp_path):
+    """A finished run of `FLAT` to spoil."""
+    return shutil.copytree(flat_run, tmp_path / "run")
+
+
 def start(words, out, **variables):
     command = [sys.executable, "-m", "jaxskills", *words, "--out", str(out)]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
@@ -50,13 +63,15 @@ def wait_for(process, out, pieces):
 
 
 def same_results(one, other):
-    lasting = [
-        {k: x for k, x in summary(run).items() if k not in ("seconds", "device", "config")}
-        for run in (one, other)
-    ]
-    return (one / "curves.csv").read_bytes() == (other / "curves.csv").read_bytes() and lasting[
-        0
-    ] == lasting[1]
+    def lasting(run):
+        varying = dict.fromkeys(("seconds", "device", "config"))
+        return (run / "curves.csv").read_bytes(), summary(run) | varying
+
+    return lasting(one) == lasting(other)
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
 
 
 def counting(monkeypatch, module, name):
@@ -134,9 +149,7 @@ def test_a_ppo_study_goes_on_to_the_same_bytes(tmp_path, monkeypatch):
     learn = decomposition.learn
     with monkeypatch.context() as patch:
         patch.setattr(
-            decomposition,
-            "learn",
-            lambda *x: learn(*x) if x[2] == "ppo/flat" else signal.default_int_handler(2, None),
+            decomposition, "learn", lambda *x: learn(*x) if x[2] == "ppo/flat" else interrupt()
         )
         assert main([*words, "--out", str(tmp_path / "parts")]) == 130
     assert main([*words, "--out", str(tmp_path / "parts")]) == 0
@@ -181,54 +194,66 @@ def test_two_runs_cannot_share_a_folder(unbroken, capsys):
     assert "another run is using" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda x: x[:200], lambda x: b"", lambda x: x[:900] + b"?" + x[901:]]
-)
-def test_a_damaged_checkpoint_is_named_and_done_again(tmp_path, damage, capsys, monkeypatch):
-    assert main([*FLAT, "--out", str(tmp_path)]) == 0
-    before, piece = rows(tmp_path), tmp_path / "checkpoints/curves/four-rooms/flat/1.npz"
-    piece.write_bytes(damage(piece.read_bytes()))
-    learned = counting(monkeypatch, transfer, "learn")
-    assert main([*FLAT, "--out", str(tmp_path)]) == 0
+def test_a_damaged_checkpoint_is_named_and_done_again(finished, capsys, monkeypatch):
+    before, piece = rows(finished), finished / "checkpoints/curves/four-rooms/flat/1.npz"
+    piece.write_bytes(piece.read_bytes()[:200])
+    learned, read = counting(monkeypatch, transfer, "learn"), counting(monkeypatch, np, "load")
+    assert main([*FLAT, "--out", str(finished)]) == 0
     assert f"{piece} is damaged" in capsys.readouterr().err
-    assert (len(learned), rows(tmp_path)) == (1, before)
+    assert (len(learned), rows(finished)) == (1, before)
+    assert len(read) == 3  # each piece once, and the new one
+
+
+@pytest.mark.filterwarnings("ignore:the checkpoint")
+def test_a_piece_with_any_damage_is_either_whole_or_not_done(tmp_path):
+    store, piece = Store(tmp_path), {"x": np.arange(3)}
+    store.put(("piece",), piece)
+    whole = (path := tmp_path / "piece.npz").read_bytes()
+    for at, byte in enumerate(whole):
+        for damaged in (whole[:at], whole[:at] + bytes([byte ^ 0xFF]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            if (found := store.get(("piece",))) is not None:
+                np.testing.assert_equal(found, piece)
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
-def test_a_failing_disk_is_named_and_finished_work_is_kept(tmp_path, code, capsys, monkeypatch):
-    def failing(path, **arrays):
-        path.write_bytes(b"PK")
+def test_a_failing_disk_is_named_and_finished_work_is_kept(finished, code, capsys, monkeypatch):
+    def failing(path, content):
+        path.write_text("PK")
         raise OSError(code, os.strerror(code))
 
-    assert main([*FLAT, "--out", str(tmp_path)]) == 0
-    before = rows(tmp_path)
+    before = rows(finished)
     with monkeypatch.context() as patch:
-        patch.setattr(np, "savez", failing)
-        assert main([*FLAT, "--seeds", "3", "--out", str(tmp_path)]) == 1
+        patch.setattr(type(finished), "write_bytes", failing)
+        assert main([*FLAT, "--seeds", "3", "--out", str(finished)]) == 1
     assert f"2.npz: {os.strerror(code)}. Finished work is kept" in capsys.readouterr().err
-    assert rows(tmp_path) == before and not list(tmp_path.rglob(".*"))
+    assert rows(finished) == before and not list(finished.rglob(".*"))
 
 
-def test_a_replacement_that_is_killed_while_it_moves_is_completed(tmp_path, monkeypatch):
-    assert main([*FLAT, "--out", str(tmp_path)]) == 0
-    other = [*FLAT, "--alpha", "0.5", "--out", str(tmp_path)]
+def test_a_replacement_that_is_killed_while_it_moves_is_completed(finished, monkeypatch):
+    other = [*FLAT, "--alpha", "0.5", "--out", str(finished)]
     with monkeypatch.context() as patch:
-        patch.setattr(
-            folder, "reversed", lambda x: signal.default_int_handler(2, None), raising=False
-        )
+        patch.setattr(folder, "reversed", interrupt, raising=False)
         assert main([*other, "--overwrite"]) == 130
     monkeypatch.setattr(transfer, "learn", None)
     assert main(other) == 0
-    assert summary(tmp_path)["config"]["learner"] == {"alpha": 0.5}
+    assert summary(finished)["config"]["learner"] == {"alpha": 0.5}
 
 
-def test_a_run_without_checkpoints_is_never_taken_over(tmp_path, monkeypatch, capsys):
-    assert main([*FLAT, "--out", str(tmp_path)]) == 0
-    shutil.rmtree(tmp_path / "checkpoints")
-    before, other = rows(tmp_path), [*FLAT, "--alpha", "0.5", "--out", str(tmp_path)]
-    monkeypatch.setattr(transfer, "learn", lambda *_: signal.default_int_handler(2, None))
+def test_a_run_without_checkpoints_is_never_taken_over(finished, monkeypatch):
+    shutil.rmtree(finished / "checkpoints")
+    before, other = rows(finished), [*FLAT, "--alpha", "0.5", "--out", str(finished)]
+    monkeypatch.setattr(transfer, "learn", interrupt)
     assert (main(other), main([*other, "--overwrite"]), main(other)) == (2, 130, 2)
-    assert rows(tmp_path) == before
+    assert rows(finished) == before
+
+
+def test_what_a_killed_run_was_writing_is_removed(finished):
+    for name in (".writing-a.csv", "checkpoints/curves/.writing-b.npz", "options/.writing-c/x"):
+        (finished / name).parent.mkdir(parents=True, exist_ok=True)
+        (finished / name).touch()
+    folder.tidy(finished)
+    assert not list(finished.rglob(".*"))
 
 
 def test_a_sweep_goes_on_and_takes_more_seeds_and_methods(tmp_path, monkeypatch, capsys):
@@ -270,6 +295,18 @@ def test_only_as_many_seeds_run_at_once_as_fit_the_memory(monkeypatch):
         range(7), lambda x: threads.add(threading.get_ident()) or seen.extend(x), 1e9, 2.5
     )
     assert (len(threads), seen) == (1, list(range(7)))
+
+
+def test_commands_keep_compiled_programs_in_the_users_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
+    cli._keep_compiled_programs()
+    (cache,) = (tmp_path / "jaxskills").iterdir()
+    assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(cache)
+
+
+def test_help_succeeds_under_a_launcher(tmp_path):
+    with start(["rooms", "--help"], tmp_path, SLURM_STEP_NUM_TASKS="2") as process:
+        assert (process.stderr.read(), process.wait()) == ("", 0)
 
 
 def test_importing_changes_no_setting_of_jax():
