@@ -21,9 +21,8 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
         raise ValueError(f"it is cut short, or not an .npz file: {error}") from error
     except ValueError as error:
         if "pickle" in str(error):
-            raise ValueError(
-                "it holds Python objects, which are never unpickled; save plain arrays"
-            ) from error
+            advice = "it holds Python objects, which are never unpickled; save plain arrays"
+            raise ValueError(advice) from error
         raise
 
 

@@ -20,17 +20,8 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "]": "{]}",
     "\n": " ",
 }
-_NOT_IN_LABELS = (
-    "methods",
-    "settings",
-    "sources",
-    "discovery",
-    "source_from",
-    "maps",
-    "target",
-    "games",
-    "memory",
-)
+_NOT_IN_LABELS = {"methods", "settings", "games", "discovery", "memory"}
+_NOT_IN_LABELS |= {"sources", "source_from", "maps", "target"}
 _LONGEST_LABEL = 4  # differences
 
 
@@ -47,7 +38,7 @@ def compare(
     """Read the runs' folders. Nothing is trained."""
     runs = list({run.resolve(): run for run in map(Path, runs)}.values())
     summaries = [results.read_summary(x) for x in runs]
-    all_curves = [results.read_curves(x) for x in runs]
+    all_curves = list(map(results.read_curves, runs, summaries))
     known = [method for run in all_curves for rows in run.values() for method in rows]
     for kind, asked, names in (
         ("method", methods, [*known, *map(family_of, known)]),

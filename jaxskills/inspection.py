@@ -2,26 +2,15 @@
 
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxskills import console
-from jaxskills.options import OptionSet
+from jaxskills.options import OptionSet, observations
 
 
 def share_available(options: OptionSet, obs: Any) -> np.ndarray:
     """The share of the states in which each option can start, [options]."""
-    index = np.full(len(obs), -1, np.int32)  # the states belong to no table
-    return np.asarray(_available(options, obs, index)).mean(axis=0)
-
-
-@jax.jit
-def _available(options: OptionSet, obs: jax.Array, index: jax.Array) -> jax.Array:
-    return lax.map(
-        lambda x: jnp.asarray(options.available(options.view(*x))), (obs, index), batch_size=64
-    )
+    return np.asarray(observations.look(options, obs)[1]).mean(axis=0)
 
 
 def list_options(options: OptionSet, available: np.ndarray | None = None) -> list[dict[str, Any]]:
@@ -40,10 +29,9 @@ def print_options(
 ) -> None:
     rows = list_options(options, available)
     reads = "" if options.obs_shape is None else f", for observations of shape {options.obs_shape}"
-    print(
-        f"{type(options).__name__}: {len(rows)} options over {options.num_actions} actions{reads}"
-    )
-    columns = {
+    kind = type(options).__name__
+    print(f"{kind}: {len(rows)} options over {options.num_actions} actions{reads}")
+    columns: dict[str, Any] = {
         "option": ("option", "#{}".format),
         "level": ("level", str),
         "length": ("length", "{:.3g}".format),
@@ -52,14 +40,7 @@ def print_options(
         "calls": ("calls", lambda called: " ".join(f"#{k}" for k in called)),
         "note": ("", str),
     }
-    shown: dict[str, Any] = {
-        name: x
-        for name, x in columns.items()
-        if any(row.get(name) not in (None, []) for row in rows)
-    }
+    shown = [x for x in columns if any(row.get(x) not in (None, []) for row in rows)]
     if rows:
-        cells = [
-            [write(row[name]) if name in row else "" for name, (_, write) in shown.items()]
-            for row in rows
-        ]
-        console.print_rows([heading for heading, _ in shown.values()], cells, left=("calls", ""))
+        cells = [[columns[x][1](row[x]) if x in row else "" for x in shown] for row in rows]
+        console.print_rows([columns[x][0] for x in shown], cells, left=("calls", ""))

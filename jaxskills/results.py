@@ -29,10 +29,8 @@ def write_curves(path: Path, results: Results, seeds: Sequence[int]) -> None:
             for method, (steps, *fields) in methods.items():
                 for seed, decisions, returns, length, solved in zip(seeds, *fields, strict=True):
                     task = np.arange(len(solved))[:, None]
-                    returns = returns.astype(float).round(5)
-                    columns = np.broadcast_arrays(
-                        task, steps, decisions, returns, length, solved * 1
-                    )
+                    values = decisions, returns.astype(float).round(5), length, solved * 1
+                    columns = np.broadcast_arrays(task, steps, *values)
                     rows = zip(*(column.ravel().tolist() for column in columns), strict=True)
                     writer.writerows((setting, method, seed, *row) for row in rows)
 
@@ -47,9 +45,9 @@ def read_summary(run: Path) -> dict[str, Any]:
         raise ValueError(f"{run / 'summary.json'} is damaged or cut short: {error!r}") from error
 
 
-def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
+def read_curves(run: Path, summary: Any = None) -> dict[str, dict[str, Curves]]:
     """What `write_curves` wrote, refused unless it has all that the run's summary lists."""
-    config, path = read_summary(run)["config"], run / "curves.csv"
+    config, path = (summary or read_summary(run))["config"], run / "curves.csv"
     rows: dict[tuple[str, str], array.array[float]] = defaultdict(lambda: array.array("d"))
     with path.open(newline="", encoding="utf-8-sig") as file:
         reader = csv.reader(file)
@@ -58,13 +56,11 @@ def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
         for row in filter(None, reader):
             try:
                 setting, method, *numbers = row
-                rows[setting, method].extend(
-                    float(x) for x, _ in zip(numbers, COLUMNS[2:], strict=True)
-                )
+                each = zip(numbers, COLUMNS[2:], strict=True)
+                rows[setting, method].extend(float(number) for number, _ in each)
             except ValueError as error:
-                raise ValueError(
-                    f"{path}, line {reader.line_num}, is damaged or cut short"
-                ) from error
+                line = reader.line_num
+                raise ValueError(f"{path}, line {line}, is damaged or cut short") from error
 
     def curves(setting: str, method: str) -> Curves:
         table = np.reshape(rows[setting, method], (-1, len(COLUMNS) - 2))
@@ -77,9 +73,7 @@ def read_curves(run: Path) -> dict[str, dict[str, Curves]]:
         fields = decisions.astype(int), returns, length.astype(int), solved > 0
         return Curves(np.unique(steps).astype(int), *(x.reshape(shape) for x in fields))
 
-    return {
-        x: {method: curves(x, method) for method in config["methods"]} for x in config["settings"]
-    }
+    return {x: {m: curves(x, m) for m in config["methods"]} for x in config["settings"]}
 
 
 def write_tensorboard(folder: Path, results: Results) -> None:

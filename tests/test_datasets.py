@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from worlds import CORRIDOR, KEY, RIGHT
+from worlds import CORRIDOR, KEY, RIGHT, random_hierarchy
 
 import envs_jax
 from jaxskills import datasets, dec_options, fracos, options
@@ -52,9 +52,10 @@ def test_a_clean_csv(tmp_path):
         CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
         "My agent, second run\n\n" + CLEAN.replace("-", "\N{MINUS SIGN}"),
-        'Obs 1,Success,"Reward",obs[0],Actions,Episode '
-        "ID\n1,,0,.5,0.0,a\n2,TRUE,1,15e-1,1,A\n3,no,0,-2.25,2,b",
-        ",step,episode,action,s1,s2,reward,success\n0,1,7,1,1.5,2,1,1\n1,0,3,2,-2.25,3,0,0\n2,0,7,0,0.5,1,0,0",
+        'Obs 1,Success,"Reward",obs[0],Actions,Episode ID\n'
+        "1,,0,.5,0.0,a\n2,TRUE,1,15e-1,1,A\n3,no,0,-2.25,2,b",
+        ",step,episode,action,s1,s2,reward,success\n"
+        "0,1,7,1,1.5,2,1,1\n1,0,3,2,-2.25,3,0,0\n2,0,7,0,0.5,1,0,0",
     ],
 )
 def test_a_csv_as_people_save_it_gives_the_clean_result(tmp_path, text):
@@ -98,6 +99,11 @@ def test_named_columns_shapes_and_ignored_columns(tmp_path):
     assert found.obs[0].tolist() == [[1], [0.5]]
     with pytest.warns(UserWarning, match="ignored the columns speed"):
         read(tmp_path, CLEAN.replace("reward", "speed"))
+
+
+def test_a_header_wider_than_one_cell_may_be(tmp_path):
+    header = ";".join(["episode", "action", *(f"obs_{i}" for i in range(20_000))])
+    assert read(tmp_path, f"{header}\n" + "0;" * 20_002).obs.shape == (1, 20_000)
 
 
 def test_a_huge_csv_is_refused_from_its_first_rows(tmp_path):
@@ -314,6 +320,20 @@ def test_the_discover_and_inspect_commands(tmp_path, monkeypatch, capsys):
     )
     errors = capsys.readouterr().err
     assert "pass --overwrite" in errors and "for 5 actions, but FourRooms has 4" in errors
+
+
+class Dice(options.Primitives):
+    deterministic = False
+
+
+def test_inspect_takes_any_sources_and_refuses_a_set_without_a_table(tmp_path, monkeypatch, capsys):
+    found = random_hierarchy(0)
+    for number, sources in enumerate([{"obs": np.ones((5, 2))}, {"trajectories": ["a.csv"]}]):
+        options.save(tmp_path / str(number), found, sources)
+        assert main(["inspect", str(tmp_path / str(number))]) == 0
+    monkeypatch.setattr(options, "load", lambda path: Dice(4))
+    assert main(["inspect", "dice", "--world", "FourRooms"]) == 2
+    assert "Dice is random" in capsys.readouterr().err
 
 
 def test_the_discover_command_with_policies(tmp_path, monkeypatch, capsys):

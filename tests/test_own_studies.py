@@ -83,13 +83,12 @@ def test_a_bad_map_names_its_file_and_line(home, capsys):
 
 @pytest.mark.parametrize(("flags", "passes"), [([], 0), (["--options-per-level", "5"], 1)])
 def test_source_from_repeats_only_the_passes_that_would_differ(home, tmp_path, flags, passes):
-    assert main([*TRANSFER, *flags, "--source-from", "first", "--out", str(tmp_path / "a")]) == 0
-    assert main([*TRANSFER, *flags, "--out", str(tmp_path / "b")]) == 0
-    assert rows(tmp_path / "a") == rows(tmp_path / "b")
-    assert (
-        2 * summary(tmp_path / "a")["steps"]["discovery"]
-        == passes * summary(tmp_path / "b")["steps"]["discovery"]
-    )
+    reused, whole = tmp_path / "a", tmp_path / "b" if flags else home / "first"
+    assert main([*TRANSFER, *flags, "--source-from", "first", "--out", str(reused)]) == 0
+    assert not flags or main([*TRANSFER, *flags, "--out", str(whole)]) == 0
+    assert rows(reused) == rows(whole)
+    steps = [summary(run)["steps"]["discovery"] for run in (reused, whole)]
+    assert 2 * steps[0] == passes * steps[1]
 
 
 @pytest.mark.parametrize(
@@ -118,14 +117,11 @@ def test_a_users_discovery_gets_the_sources_the_tuning_and_a_control(home, tmp_p
     assert result["statistics"]["large-map"]["straight-on"]["share_solved"] == 1
     saved = tmp_path / "a" / "options" / "source-maps"
     assert options.load(saved / "random-straight-on" / "seed-0").lengths.tolist() == [3, 3]
-    assert options.load_sources(saved / "fracos" / "seed-0")["rounds"][0][
-        "trajectories"
-    ].choice.any()
+    first_round = options.load_sources(saved / "fracos" / "seed-0")["rounds"][0]
+    assert first_round["trajectories"].choice.any()
     monkeypatch.setattr(tuning, "tune", None)
-    assert (
-        main([*flags, "--tuned", str(tmp_path / "a" / "tuned.json"), "--out", str(tmp_path / "b")])
-        == 0
-    )
+    flags += ["--tuned", str(tmp_path / "a" / "tuned.json")]
+    assert main([*flags, "--out", str(tmp_path / "b")]) == 0
     assert rows(tmp_path / "a") == rows(tmp_path / "b")
 
 

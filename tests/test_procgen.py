@@ -119,6 +119,11 @@ def test_a_run_finds_and_uses_both_levels_and_leaves_its_files(tiny_run):
         assert gif.n_frames == with_options.length[0, 0, -1]
 
 
+def test_inspect_lists_a_deep_set_that_is_saved_without_its_frames(tiny_run, capsys):
+    assert main(["inspect", str(tiny_run / "options/dodgeball/fracos/seed-0")]) == 0
+    assert "DeepHierarchy: 10 options" in capsys.readouterr().out
+
+
 def test_baselines_join_a_finished_run_and_count_their_warm_up(tiny_run, monkeypatch, capsys):
     before = rows(tiny_run)
     monkeypatch.setattr(methods, "warm_up", None)

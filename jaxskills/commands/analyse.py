@@ -25,9 +25,7 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
     needs = ["umap"] * bool({"umap", "clusterers"} & set(asked))
     needs += ["Box2D"] * ("umap" in asked and "lunarlander" in worlds)
     if missing := [name for name in needs if not importlib.util.find_spec(name)]:
-        raise ValueError(
-            f"this needs {missing[0]}; in the checkout, run: pip install '.[analysis]'"
-        )
+        raise ValueError(f"this needs {missing[0]}; run in the checkout: pip install '.[analysis]'")
     names = [x for name in asked for x in (f"{name}.json", *(f"{y}.png" for y in _FIGURES[name]))]
     folder = files.claim_files(given.get("out"), "analysis", names, "overwrite" in given)
 

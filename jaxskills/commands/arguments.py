@@ -4,6 +4,7 @@ import importlib
 import runpy
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,56 +93,27 @@ def _add_sweep(commands: Any) -> None:
     studies = sweep.add_subparsers(dest="study", required=True)
     for name in STUDIES:
         command = _add_study(studies, name, "sweep", f"The file to write (default: {name}.json)")
-        command.add_argument(
-            "--grid",
-            nargs="+",
-            metavar="NAME=X,Y",
-            help="Such as entropy=0,0.1 policy-layers=32,64x64",
-        )
-        command.add_argument(
-            "--preset", choices=("default", "paper"), help="Our grid, or the Dec-Options paper's"
-        )
-        command.add_argument(
-            "--halving", action="store_true", help="Drop the worse half of the points, twice"
-        )
+        add, example = command.add_argument, "Such as entropy=0,0.1 policy-layers=32,64x64"
+        add("--grid", nargs="+", metavar="NAME=X,Y", help=example)
+        add("--preset", choices=("default", "paper"), help="Our grid, or the paper's")
+        add("--halving", action="store_true", help="Drop the worse half of the points, twice")
 
 
 def _add_discover(commands: Any) -> None:
     about = "Find options in your trajectories: FraCOs, or with --policies, Dec-Options"
-    command = _add_command(
-        commands, "discover", "discover", about, "The set's folder (default: options)"
-    )
+    out = "The set's folder (default: options)"
+    command = _add_command(commands, "discover", "discover", about, out)
     add = command.add_argument
-    add("trajectories", nargs="+", type=Path, help="CSV or .npz files, or Minari folders")
-    add(
-        "--actions",
-        type=int,
-        metavar="N",
-        help="The world's actions (default: the highest seen, plus 1)",
-    )
-    add(
-        "--obs-columns",
-        nargs="+",
-        metavar="NAME",
-        help="A CSV's columns of the observation, in order",
-    )
-    add(
-        "--obs-shape",
-        nargs="+",
-        type=int,
-        metavar="N",
-        help="The world's, where the file's is flat",
-    )
+    several, whole = partial(add, nargs="+"), partial(add, type=int, metavar="N")
+    several("trajectories", type=Path, help="CSV or .npz files, or Minari folders")
+    whole("--actions", help="The world's actions (default: the highest seen, plus 1)")
+    several("--obs-columns", metavar="NAME", help="A CSV's columns of the observation, in order")
+    whole("--obs-shape", nargs="+", help="The world's, where the file's is flat")
     add("--success-return", type=float, metavar="X", help="The return of a successful episode")
-    add("--depth", type=int, metavar="N", help="FraCOs' levels (default: 3)")
-    add(
-        "--policies",
-        nargs="+",
-        type=Path,
-        metavar="FILE",
-        help=".npz or .safetensors: one, or one for each task",
-    )
-    add("--layers", nargs="+", metavar="NAME", help="The policy's layers in those files, in order")
+    whole("--depth", help="FraCOs' levels (default: 3)")
+    weights = ".npz or .safetensors: one, or one for each task"
+    several("--policies", type=Path, metavar="FILE", help=weights)
+    several("--layers", metavar="NAME", help="The policy's layers in those files, in order")
     add("--negative-slope", type=float, metavar="X", help="For a leaky ReLU")
     command.add_fields(Fracos, "FraCOs", "fracos")
     command.add_fields(DecOptions, "Dec-Options", "dec_options")
@@ -149,9 +121,8 @@ def _add_discover(commands: Any) -> None:
 
 def _add_inspect(commands: Any) -> None:
     about = "List a saved option set, and draw it on a map"
-    add = _add_command(
-        commands, "inspect", "inspect", about, "A picture of the options, such as options.png"
-    ).add_argument
+    out = "A picture of the options, such as options.png"
+    add = _add_command(commands, "inspect", "inspect", about, out).add_argument
     add("options", type=Path, help="The set's folder")
     add("--code", metavar="FILE.py", help="The file or module that registers your own kind")
     add("--map", type=Path, help="A map in text")
@@ -170,9 +141,8 @@ def _add_report(commands: Any) -> None:
 
 def _add_analyse(commands: Any) -> None:
     about = "Draw the analyses of the FraCOs paper"
-    command = _add_command(
-        commands, "analyse", "analyse", about, "A folder (default: runs/analysis-N)"
-    )
+    out = "A folder (default: runs/analysis-N)"
+    command = _add_command(commands, "analyse", "analyse", about, out)
     command.add_argument("analyses", nargs="+", choices=ANALYSES, help="Any of these")
     command.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
     command.add_argument("--worlds", nargs="+", choices=UMAP_WORLDS, help="For umap (default: all)")

@@ -25,13 +25,9 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
     check_target(out, overwrite, flag="--overwrite")
     if not 1 <= given.get("actions", 1) <= MAX_ACTIONS:
         raise ValueError(f"actions must be from 1 to {MAX_ACTIONS:,}, not {given['actions']}")
+    for_fracos = [*group(given, "fracos"), *({"depth"} & set(given))]
     for_policies = [*group(given, "dec_options"), *({"layers", "negative_slope"} & set(given))]
-    others = (
-        [*group(given, "fracos"), *({"depth"} & set(given))]
-        if "policies" in given
-        else for_policies
-    )
-    if others:
+    if others := for_fracos if "policies" in given else for_policies:
         needs = "does not go with" if "policies" in given else "needs"
         raise ValueError(f"--{others[0].replace('_', '-')} {needs} --policies")
     settings = Fracos(**group(given, "fracos"))
@@ -42,24 +38,21 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
     data = files[0] if len(files) == 1 else datasets.concatenate(files)
     check_data_size(len(data.obs), data.obs[0].size)
     data = data.replace(success=data.successful(given.get("success_return")))
-    if not data.successful(None).any():
-        best = (
-            "" if np.isnan(data.returns).any() else f"; the best return was {data.returns.max():g}"
-        )
-        raise ValueError(f"none of the {len(data.returns):,} episodes succeeded{best}")
+    steps, episodes, successful = len(data.obs), len(data.returns), data.successful(None).sum()
+    if not successful:
+        best = data.returns.max()
+        hint = "" if np.isnan(best) else f"; the best return was {best:g}"
+        raise ValueError(f"none of the {episodes:,} episodes succeeded{hint}")
     find: Callable[[], options.OptionSet]
     if "policies" in given:
         find, sources = _decomposing(given, data)
     else:
         find, sources = partial(fracos.discover_from, data, depth=depth, settings=settings), {}
-    print(
-        f"Read {len(data.obs):,} steps in {len(data.returns):,} episodes, of which "
-        f"{data.successful(None).sum():,} succeeded"
-    )
+    print(f"Read {steps:,} steps in {episodes:,} episodes, of which {successful:,} succeeded")
 
     def work() -> None:
         found = find()
-        sample = data.obs[:: math.ceil(len(data.obs) / _KEPT_STEPS)]
+        sample = data.obs[:: math.ceil(steps / _KEPT_STEPS)]
         options.save(out, found, sources | {"obs": sample}, overwrite)
         inspection.print_options(found, inspection.share_available(found, sample), "steps")
         print(f"The options are in {out}")
@@ -86,8 +79,6 @@ def _decomposing(given: dict[str, Any], data: Trajectories) -> Found:
         )
     for number, (path, policy) in enumerate(zip(paths, policies, strict=True)):
         own = (evidence.task == number)[:, None] & (evidence.actions >= 0)
-        agrees = np.mean(
-            np.argmax(policy.scores_of(evidence.obs[own]), axis=1) == evidence.actions[own]
-        )
+        agrees = np.mean(policy.scores_of(evidence.obs[own]).argmax(1) == evidence.actions[own])
         print(f"As a ReLU network, {path} takes {agrees:.0%} of its task's recorded actions")
     return partial(dec_options.discover, policies, episodes, settings), {"policies": policies}

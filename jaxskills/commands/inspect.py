@@ -1,6 +1,7 @@
 """`jaxskills inspect`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,9 +9,9 @@ import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 
 from jaxskills import files, inspection, options
+from jaxskills.agents.trajectories import Trajectories
 from jaxskills.commands.arguments import load_code
 from jaxskills.hyperparameters import MAX_STEPS, QLearning
-from jaxskills.options.contract import check_fits
 
 
 def prepare(given: dict[str, Any]) -> Callable[[], None]:
@@ -21,38 +22,36 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
         if needs := {"out", "gif", "size"} & set(given):
             raise ValueError(f"--{needs.pop()} needs a --map or a --world")
         obs = _saved_observations(options.load_sources(given["options"]))
-        readable = obs is not None and found.num_states is None and found.num_options > 0
-        return lambda: inspection.print_options(
-            found, inspection.share_available(found, obs) if readable else None, "steps"
-        )
+        # A deep set is saved without its frames, and a user's sources may hold anything.
+        fits = obs is not None and obs.size and found.obs_shape in (None, obs.shape[1:])
+        readable = fits and found.num_states is None and found.num_options > 0
+        shares = inspection.share_available(found, obs) if readable else None
+        return partial(inspection.print_options, found, shares, "steps")
     env, params = world
-    check_fits(found, env, params)
     for flag, endings in (("out", FigureCanvasBase.get_supported_filetypes()), ("gif", ["gif"])):
         if flag in given:
-            if given[flag].suffix.lower()[1:] not in endings:
+            if (path := given[flag]).suffix.lower()[1:] not in endings:
                 raise ValueError(
-                    f"--{flag} must end in one of {', '.join(endings)}, not {given[flag].name}"
+                    f"--{flag} must end in one of {', '.join(endings)}, not {path.name}"
                 )
-            files.claim_file(given[flag], "overwrite" in given)
+            files.claim_file(path, "overwrite" in given)
+    table = options.tabulate(env, params, found)  # which refuses some sets and worlds
 
     def work() -> None:
         from jaxskills import pictures
         from jaxskills.agents import q_learning
 
-        table = options.tabulate(env, params, found)
         shares = np.asarray(table.available)[np.asarray(env.occupiable(params))].mean(axis=0)
         inspection.print_options(found, shares[found.num_actions :])
         if "out" in given:
-            pictures.draw_options(given["out"], env, params, found)
+            pictures.draw_table(given["out"], env, params, jax.device_get(table))
             print(f"The picture is in {given['out']}")
         if "gif" in given:
             budget = min(20_000 * len(table.obs), MAX_STEPS // 10)
             learned = q_learning.train(jax.random.key(0), table, QLearning(epsilon=0.1), budget)
             ended = pictures.save_gif(given["gif"], env, params, found, learned.q)
-            print(
-                f"An episode that {'ends' if ended else 'does not end'} the task is in "
-                f"{given['gif']}"
-            )
+            ends = "ends" if ended else "does not end"
+            print(f"An episode that {ends} the task is in {given['gif']}")
 
     return work
 
@@ -73,8 +72,8 @@ def _saved_observations(sources: Any) -> np.ndarray | None:
     match sources:
         case {"obs": np.ndarray() as obs}:
             return obs
-        case {"rounds": [{"trajectories": first}, *_]}:
+        case {"rounds": [{"trajectories": Trajectories() as first}, *_]}:
             return first.obs
-        case {"trajectories": [*each]}:
-            return np.concatenate([x.obs for x in each if x is not None])
+        case {"trajectories": [*each]} if seen := [x for x in each if isinstance(x, Trajectories)]:
+            return np.concatenate([x.obs for x in seen])
     return None

@@ -8,12 +8,8 @@ from jaxskills import comparison, console, files, plots
 
 def prepare(given: dict[str, Any]) -> Callable[[], None]:
     compared = comparison.compare(given["runs"], given.get("methods"), given.get("settings"))
-    folder = files.claim_files(
-        given.get("out"),
-        "report",
-        ("curves.pdf", "curves-decisions.pdf", "table.tex"),
-        "overwrite" in given,
-    )
+    names = "curves.pdf", "curves-decisions.pdf", "table.tex"
+    folder = files.claim_files(given.get("out"), "report", names, "overwrite" in given)
 
     def work() -> None:
         console.print_table(compared.statistics)

@@ -55,9 +55,8 @@ def from_arrays(
         if column.dtype.kind == "f":
             require(name, np.abs(column) <= largest, "it must be a finite number")
     limit = min(num_actions or MAX_ACTIONS, MAX_ACTIONS)
-    require(
-        "action", np.isin(columns["action"], range(limit)), f"actions run from 0 to {limit - 1}"
-    )
+    in_range = np.isin(columns["action"], range(limit))
+    require("action", in_range, f"actions run from 0 to {limit - 1}")
     if success is not None:
         require("success", np.isin(columns["success"], (0, 1)), "it must be 0 or 1")
 
@@ -95,9 +94,7 @@ def _column(name: str, values: ArrayLike) -> NDArray[Any]:
         column = column[:, 0]
     if column.ndim == 0 or (name != "obs" and column.ndim > 1):
         hint = "; options need discrete actions, not continuous ones" if name == "action" else ""
-        raise ValueError(
-            f"{name} has shape {column.shape}, but needs one entry for each step{hint}"
-        )
+        raise ValueError(f"{name} has shape {column.shape}, but needs one entry a step{hint}")
     if name not in ("episode", "task") and column.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, not {column.dtype}")
     return column

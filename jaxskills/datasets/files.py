@@ -65,10 +65,9 @@ def open_minari(folder: Path) -> Any:
     data = folder / "data" if (folder / "data").is_dir() else folder
     if not (data / "metadata.json").is_file():
         raise ValueError("it is a folder, but not a Minari dataset: it has no data/metadata.json")
+    described = json.loads((data / "metadata.json").read_bytes())
     # Without these, Minari would import and run whatever environment the file names.
-    if not {"observation_space", "action_space"} <= set(
-        json.loads((data / "metadata.json").read_bytes())
-    ):
+    if not {"observation_space", "action_space"} <= set(described):
         raise ValueError("its metadata lacks the spaces; open it with Minari, and use from_minari")
     try:
         import minari
@@ -103,13 +102,9 @@ def from_minari(dataset: Any) -> Trajectories:
     for number, x in enumerate(dataset.iterate_episodes()):
         infos = x.infos or {}
         success = infos.get("success", infos.get("is_success"))
-        labels = (
-            np.full(len(x), number),
-            np.full(len(x), np.nan if success is None else np.any(success)),
-        )
-        rows.append(
-            (observed(space, x.observations)[: len(x)], x.actions - first, x.rewards, *labels)
-        )
+        succeeded, steps = np.nan if success is None else np.any(success), len(x)
+        seen, taken = observed(space, x.observations)[:steps], x.actions - first
+        rows.append((seen, taken, x.rewards, np.full(steps, number), np.full(steps, succeeded)))
     obs, action, reward, episode, success = map(np.concatenate, zip(*rows, strict=True))
     known = None if np.isnan(success).all() else np.nan_to_num(success)
     return from_arrays(obs, action, episode, reward=reward, success=known, num_actions=count)

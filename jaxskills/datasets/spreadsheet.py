@@ -5,7 +5,7 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -69,18 +69,16 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
     """Its line, its separator and its names. Whatever stands above it is a title."""
     for number, line in enumerate(itertools.islice(lines, _TITLE_LINES), start=1):
         for separator in ",;\t|":
-            names = [
-                _name(x)
-                for x in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
+            try:
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            except csv.Error:  # under the wrong separator, a wide header is one overlong cell
+                continue
+            names = list(map(_name, cells))
             if {"episode", "action"} <= set(names):
                 while not names[-1]:
                     names.pop()
                 return number, separator, names
-    raise ValueError(
-        f"none of the first {_TITLE_LINES} lines is a header that names the columns episode and "
-        "action"
-    )
+    raise ValueError(f"no line of the first {_TITLE_LINES} names the columns episode and action")
 
 
 def _name(text: str) -> str:
@@ -90,15 +88,15 @@ def _name(text: str) -> str:
 
 def _places(names: list[str], obs_columns: Sequence[str] | None) -> dict[str, list[int]]:
     """The positions of each known column, and of the observation's."""
-    for name in names:
-        if name and names.count(name) > 1:
-            raise ValueError(f"the header has the column {name!r} twice")
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"the header has the column {twice[0]!r} twice")
+    position = {name: number for number, name in enumerate(names)}
     others = [name for name in names if name not in _KNOWN and name not in _NOT_OBSERVED]
     observed = [_name(name) for name in obs_columns] if obs_columns else _observed(others)
-    if missing := [name for name in observed if name not in names]:
+    if missing := [name for name in observed if name not in position]:
         raise ValueError(f"there is no column {missing[0]!r}; the header has {', '.join(names)}")
-    known = {name: [names.index(name)] for name in _KNOWN if name in names and name not in observed}
-    return known | {"obs": [names.index(name) for name in observed]}
+    known = {name: [position[name]] for name in _KNOWN if name in names and name not in observed}
+    return known | {"obs": [position[name] for name in observed]}
 
 
 def _observed(names: list[str]) -> list[str]:
@@ -143,9 +141,8 @@ class _Numbers:
         try:
             self.values.fromlist(list(map(float, cells)))
         except ValueError:
-            self.values.fromlist(
-                [self._unusual(*x, line) for x in zip(self.names, cells, strict=True)]
-            )
+            named = zip(self.names, cells, strict=True)
+            self.values.fromlist([self._unusual(name, cell, line) for name, cell in named])
         if self.commas_allowed and "point" not in self.first and "." in "".join(cells):
             self.first["point"] = f"line {line}"
 
@@ -182,9 +179,7 @@ def _check_likely_size(path: Path, row: list[str], features: int) -> None:
     try:
         check_data_size(rows // 2, features)
     except ValueError as error:
-        raise ValueError(
-            f"it has about {rows:,} rows, and even half is too many: {error}"
-        ) from error
+        raise ValueError(f"it has about {rows:,} rows; even half is too many: {error}") from None
 
 
 def _in_step_order(sheet: Sheet) -> Sheet:
@@ -192,10 +187,8 @@ def _in_step_order(sheet: Sheet) -> Sheet:
     columns = dict(sheet.columns)
     if (step := columns.pop("step", None)) is None or len(step) == 0:
         return sheet._replace(columns=columns)
-    if not np.isfinite(step).all():
-        raise ValueError(
-            f"line {sheet.lines[np.isfinite(step).argmin()]}: step must be a finite number"
-        )
+    if not (finite := np.isfinite(step)).all():
+        raise ValueError(f"line {sheet.lines[finite.argmin()]}: step must be a finite number")
     labels = np.column_stack([columns[name] for name in ("task", "episode") if name in columns])
     _, first, group = np.unique(labels, axis=0, return_index=True, return_inverse=True)
     order = np.lexsort((step, first[group]))

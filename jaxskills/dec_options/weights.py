@@ -73,11 +73,11 @@ def from_named_arrays(
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     for name, array in arrays.items():
         if match := _ROLE.fullmatch(name):
-            layer = ((match["before"] or "") + match["after"]).rstrip("./_")
+            layer = found[((match["before"] or "") + match["after"]).rstrip("./_")]
             role = match["role"].lower()
-            found[layer]["bias" if role[0] == "b" else "weight"] = np.asarray(array, np.float32)
-            if role[0] != "b":
-                found[layer]["role"] = name if role == "kernel" else role * name.endswith(".weight")
+            layer["bias" if role[0] == "b" else "weight"] = np.asarray(array, np.float32)
+            if role == "kernel" or name.endswith(".weight"):  # as Flax and PyTorch name them
+                layer["outputs_first"] = role != "kernel"
         elif layers is None and not _CRITIC.search(name):
             raise ValueError(
                 f"{name!r} is neither a dense layer's weights nor its biases; if the policy does "
@@ -88,14 +88,12 @@ def from_named_arrays(
         if name not in found:
             raise ValueError(f"there is no layer {name!r}; there are {', '.join(found)}")
         if np.ndim(found[name].get("weight", ())) != 2:
-            raise ValueError(
-                f"the layer {name!r} has no matrix of weights; only dense layers decompose"
-            )
+            raise ValueError(f"{name!r} has no matrix of weights; only dense layers decompose")
     chosen = [found[name] for name in names]
-    weights = [x["weight"].T if _outputs_first(chosen) else x["weight"] for x in chosen]
-    biases = [
-        x.get("bias", np.zeros(w.shape[1])).ravel() for x, w in zip(chosen, weights, strict=True)
-    ]
+    transposed = _outputs_first(chosen)
+    weights = [x["weight"].T if transposed else x["weight"] for x in chosen]
+    units = [weight.shape[1] for weight in weights]
+    biases = [x.get("bias", np.zeros(n)).ravel() for x, n in zip(chosen, units, strict=True)]
     return from_arrays(weights, biases, activation)
 
 
@@ -103,10 +101,8 @@ def _in_order(names: list[str]) -> list[str]:
     numbered = [name for name in names if re.search(r"\d", name)]
     heads = [name for name in names if name not in numbered]
     if not names or len({re.sub(r"\d+", "", name) for name in numbered}) > 1 or len(heads) > 1:
-        raise ValueError(
-            "the order of the layers is not clear; list the policy's, from: "
-            f"{', '.join(names) or 'none'}"
-        )
+        known = ", ".join(names) or "none"
+        raise ValueError(f"the order of the layers is not clear; list the policy's, from: {known}")
     return sorted(numbered, key=lambda name: [int(x) for x in re.findall(r"\d+", name)]) + heads
 
 
@@ -119,11 +115,11 @@ def _outputs_first(layers: list[dict[str, Any]]) -> bool:
         follow = all(a[outputs] == b[1 - outputs] for a, b in pairwise(shapes))
         return follow and sizes == [shape[outputs] for shape in shapes]
 
-    if fits(0) != fits(1) or not fits(0):
-        return fits(0) or (not fits(1) and layers[0]["role"] == "weight")
-    if not layers[0]["role"]:
+    if fits(0) != fits(1):
+        return fits(0)
+    if fits(0) and "outputs_first" not in layers[0]:
         raise ValueError(
             "the matrices fit either way round; name them `.weight` for [outputs, inputs], or "
             "`/kernel` for [inputs, outputs]"
         )
-    return bool(layers[0]["role"] == "weight")
+    return bool(layers[0].get("outputs_first"))  # where neither fits, `from_arrays` says why

@@ -9,42 +9,23 @@ from jax import lax
 
 from jaxskills.agents.trajectories import Trajectories
 from jaxskills.hardware import in_batches, select
-from jaxskills.options import OptionSet, executor
+from jaxskills.options import OptionSet, executor, observations
 from jaxskills.options.contract import View
 
-_BATCH, _CHUNK = 2048, 64
+_BATCH = 2048
 
 
 def parse(options: OptionSet, steps: Trajectories) -> Trajectories:
     """Each episode in the fewest decisions. An option stands for steps that it takes exactly."""
-    flat = np.ascontiguousarray(steps.obs).reshape(len(steps.obs), -1)
-    _, first, seen = np.unique(
-        flat.view(f"V{flat[0].nbytes}")[:, 0], return_index=True, return_inverse=True
-    )
-    views, available = in_batches(partial(_look, options), _BATCH, steps.obs[first])
-    start, option = np.nonzero(available[seen])
-    lengths = np.zeros(0, int)
-    if len(start):
-        last = np.append(np.diff(steps.episode) != 0, True)
-        record = jax.device_put((views, seen, steps.choice, last))
-        lengths = in_batches(
-            partial(_follow, options, *record), _BATCH, start, option + options.num_actions
-        )
-
+    covers, total = _covers(options, steps).tolist(), len(steps.choice)
     # Backwards, the fewest decisions from each step to the end. A tie goes to the later option.
-    total = len(steps.choice)
     fewest, jump, choice = [0] * (total + 1), [1] * total, steps.choice.tolist()
-    covers = np.column_stack([start, option + options.num_actions, lengths])[lengths > 1].tolist()
     for step in reversed(range(total)):
         fewest[step] = fewest[step + 1] + 1
         while covers and covers[-1][0] == step:
             _, its_choice, length = covers.pop()
-            if fewest[step + length] + 1 < fewest[step]:
-                fewest[step], jump[step], choice[step] = (
-                    fewest[step + length] + 1,
-                    length,
-                    its_choice,
-                )
+            if (decisions := fewest[step + length] + 1) < fewest[step]:
+                fewest[step], jump[step], choice[step] = decisions, length, its_choice
     kept = [0]
     while (following := kept[-1] + jump[kept[-1]]) < total:
         kept.append(following)
@@ -57,13 +38,19 @@ def parse(options: OptionSet, steps: Trajectories) -> Trajectories:
     )
 
 
-@jax.jit
-def _look(options: OptionSet, obs: jax.Array) -> tuple[View, jax.Array]:
-    def look(obs: jax.Array) -> tuple[View, jax.Array]:
-        view = options.view(obs, jnp.int32(-1))
-        return view, options.available(view)
-
-    return lax.map(look, obs, batch_size=_CHUNK)
+def _covers(options: OptionSet, steps: Trajectories) -> np.ndarray:
+    """Rows of (step, choice, length), by step, where an option takes several recorded steps."""
+    flat = np.ascontiguousarray(steps.obs).reshape(len(steps.obs), -1)
+    as_bytes = flat.view(f"V{flat[0].nbytes}")[:, 0]
+    _, first, seen = np.unique(as_bytes, return_index=True, return_inverse=True)
+    views, available = in_batches(partial(observations.look, options), _BATCH, steps.obs[first])
+    start, option = np.nonzero(available[seen])
+    choice, lengths = option + options.num_actions, np.zeros(0, int)
+    if len(start):
+        last = np.append(np.diff(steps.episode) != 0, True)
+        record = jax.device_put((views, seen, steps.choice, last))
+        lengths = in_batches(partial(_follow, options, *record), _BATCH, start, choice)
+    return np.column_stack([start, choice, lengths])[lengths > 1]
 
 
 @jax.jit

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 
 def encode(obs: Any, env: Any, params: Any) -> jax.Array:
@@ -18,6 +19,17 @@ def count(env: Any, params: Any) -> int | None:
     """How many observations there are, if each is a single number."""
     size = getattr(env.observation_space(params), "n", None)
     return None if size is None else int(size)
+
+
+@jax.jit
+def look(options: Any, obs: jax.Array) -> tuple[Any, jax.Array]:
+    """A set's view of each recorded observation, and its options that can start there."""
+
+    def one(obs: jax.Array) -> tuple[Any, jax.Array]:
+        view = options.view(obs, jnp.int32(-1))  # the states belong to no table
+        return view, jnp.asarray(options.available(view))
+
+    return lax.map(one, obs, batch_size=64)
 
 
 def _flatten(obs: Any, space: Any) -> jax.Array:
