@@ -82,8 +82,10 @@ def _on_devices(
     each = -(-len(which) // mesh.size)
     if roomy and not hardware.on_cpu() and each < 128:  # idle rows cost less than compiling again
         each = max(16, 1 << (each - 1).bit_length())
+    # Rows on the host are picked there, so that no device holds more than its share.
+    on_host = any(isinstance(x, np.ndarray) for x in jax.tree.leaves(rows))
     try:
-        some = _padded(rows, np.resize(which, each * mesh.size))
+        some = (_picked if on_host else jax.jit(_picked))(rows, np.resize(which, each * mesh.size))
         some = jax.device_put(some, NamedSharding(mesh, _ROWS))
         return hardware.joined([jax.device_get(_sharded(function, mesh, some, shared))], len(which))
     except jax.errors.JaxRuntimeError as error:
@@ -92,13 +94,11 @@ def _on_devices(
         if each == 1:
             raise MemoryError("a single run does not fit into the device's memory") from error
     halves = filter(len, np.array_split(which, 2))
-    return hardware.joined(
-        [_on_devices(function, rows, shared, x, False) for x in halves], len(which)
-    )
+    parts = [_on_devices(function, rows, shared, half, False) for half in halves]
+    return hardware.joined(parts, len(which))
 
 
-@jax.jit
-def _padded(rows: Any, which: jax.Array) -> Any:
+def _picked(rows: Any, which: Any) -> Any:
     return jax.tree.map(lambda x: x[which], rows)
 
 

@@ -34,9 +34,8 @@ def record(
 
     def choose(key: jax.Array, situation: Situation) -> tuple[jax.Array, None]:
         noise = jax.random.gumbel(key, situation.mask.shape)
-        return (
-            noise if policy is None else policy(flat(situation.obs)) + temperature * noise
-        ).argmax(), None
+        scores = noise if policy is None else policy(flat(situation.obs)) + temperature * noise
+        return scores.argmax(), None
 
     @jax.jit
     def more(key: jax.Array, actors: Any) -> tuple[Any, Any]:
@@ -53,9 +52,8 @@ def record(
         parts.append(jax.device_get(part))
         ended += (parts[-1][-2] | parts[-1][-1]).sum(axis=0)
         check_data_size(len(parts) * _TICKS * count // 2, parts[-1][0][0, 0].size)
-    columns = [
-        np.concatenate(x).swapaxes(0, 1) for x in zip(*parts, strict=True)
-    ]  # [actors, ticks]
+    # From here on [actors, ticks], so that an episode's steps are adjacent.
+    columns = [np.concatenate(x).swapaxes(0, 1) for x in zip(*parts, strict=True)]
     ends = columns[-2] | columns[-1]
     kept = np.cumsum(ends, axis=1) - ends < share[:, None]
     obs, state, choice, reward, terminated, _, ends = (x[kept] for x in (*columns, ends))

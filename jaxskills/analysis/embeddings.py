@@ -1,8 +1,8 @@
 """Fractures in two dimensions: Figures 1 and 12, and the clusterers of appendix A.16."""
 
-import functools
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from sklearn import cluster, metrics, mixture
+from sklearn import cluster, metrics
+from sklearn.mixture import GaussianMixture
 
 import envs_jax
 from jaxskills import datasets, dec_options, options
@@ -23,29 +24,19 @@ from jaxskills.studies.navigation.transfer import ENV
 from jaxskills.studies.seeding import key_for
 
 POINTS = 2000  # fractures of each agent, at the most
+_CARTPOLE_PPO = PPO(learning_rate=0.003, entropy=0.01)
+_LANDER_PPO = PPO(16, 128, 10, 8, (64, 64), (64, 64), learning_rate=0.002, entropy=0.01)
 _CONTROL: dict[str, tuple[Callable[[], tuple[Any, Any]], PPO, int]] = {
-    "cartpole": (
-        lambda: gymnax.make("CartPole-v1"),
-        PPO(learning_rate=0.003, entropy=0.01),
-        100_000,
-    ),
-    "lunarlander": (
-        lambda: envs_jax.from_gymnasium("LunarLander-v3"),
-        PPO(16, 128, 10, 8, (64, 64), (64, 64), learning_rate=0.002, entropy=0.01),
-        600_000,
-    ),
+    "cartpole": (lambda: gymnax.make("CartPole-v1"), _CARTPOLE_PPO, 100_000),
+    "lunarlander": (lambda: envs_jax.from_gymnasium("LunarLander-v3"), _LANDER_PPO, 600_000),
 }
 CLUSTERERS: dict[str, tuple[str, Sequence[float], Callable[..., Any]]] = {
-    "HDBSCAN": ("min_cluster_size", (5, 15, 50), functools.partial(cluster.HDBSCAN, copy=True)),
+    "HDBSCAN": ("min_cluster_size", (5, 15, 50), partial(cluster.HDBSCAN, copy=True)),
     "DBSCAN": ("eps", (0.2, 0.5, 1.5), cluster.DBSCAN),
-    "MeanShift": ("bandwidth", (1, 2, 5), functools.partial(cluster.MeanShift, bin_seeding=True)),
+    "MeanShift": ("bandwidth", (1, 2, 5), partial(cluster.MeanShift, bin_seeding=True)),
     "OPTICS": ("min_samples", (5, 15, 50), cluster.OPTICS),
-    "KMeans": ("n_clusters", (10, 20, 50), functools.partial(cluster.KMeans, random_state=0)),
-    "GaussianMixture": (
-        "n_components",
-        (10, 20, 50),
-        functools.partial(mixture.GaussianMixture, random_state=0),
-    ),
+    "KMeans": ("n_clusters", (10, 20, 50), partial(cluster.KMeans, random_state=0)),
+    "GaussianMixture": ("n_components", (10, 20, 50), partial(GaussianMixture, random_state=0)),
 }
 
 
@@ -53,11 +44,8 @@ def episodes(world: str, seed: int, trained: bool) -> datasets.Trajectories:
     key = key_for(seed, world, "analysis")
     if world not in _CONTROL:
         tasks, solved = solved_rooms(world, seed)
-        return (
-            solved.trajectories
-            if trained
-            else datasets.record(key, ENV, jax.tree.map(lambda x: x[0], tasks), None, 32)
-        )
+        first = jax.tree.map(lambda x: x[0], tasks)
+        return solved.trajectories if trained else datasets.record(key, ENV, first, None, 32)
     make, learner, budget = _CONTROL[world]
     env, params = make()
     if not trained:
@@ -66,7 +54,7 @@ def episodes(world: str, seed: int, trained: bool) -> datasets.Trajectories:
     return datasets.record(key, env, params, dec_options.from_flax(result.params), 20)
 
 
-@functools.cache
+@cache
 def embedded(world: str, seed: int, trained: bool) -> tuple[np.ndarray, np.ndarray, float]:
     """UMAP's [fractures, 2] of chains of two, each one's chain, and the agent's mean return."""
     from umap.umap_ import UMAP  # which takes long to import
@@ -77,21 +65,15 @@ def embedded(world: str, seed: int, trained: bool) -> tuple[np.ndarray, np.ndarr
     points = clusters.encode(found.obs[rows], found.chain[rows], 1.0)
     with warnings.catch_warnings(action="ignore"):  # of repeated points, which are the normal case
         places = UMAP(random_state=seed, n_jobs=1, init="pca").fit_transform(points)
-    return (
-        places,
-        np.unique(found.chain[rows], axis=0, return_inverse=True)[1],
-        float(seen.returns.mean()),
-    )
+    chain = np.unique(found.chain[rows], axis=0, return_inverse=True)[1]
+    return places, chain, float(seen.returns.mean())
 
 
 def scores(places: np.ndarray, label: np.ndarray) -> dict[str, Any]:
     """The silhouette leaves out noise, and needs two clusters."""
     kept, count = label >= 0, len(np.unique(label[label >= 0]))
-    silhouette = (
-        float(metrics.silhouette_score(places[kept], label[kept]))
-        if 1 < count < kept.sum()
-        else None
-    )
+    defined = 1 < count < kept.sum()
+    silhouette = float(metrics.silhouette_score(places[kept], label[kept])) if defined else None
     return {"clusters": count, "noise": float(1 - kept.mean()), "silhouette": silhouette}
 
 
@@ -114,28 +96,22 @@ def clusterers(folder: Path, seed: int) -> dict[str, Any]:
     """Six clusterers, at three values each, on Nine Rooms' embedded fractures."""
     places = embedded("nine-rooms", seed, True)[0]
     figure = Figure(figsize=(2.9 * len(CLUSTERERS), 9.4), layout="constrained")
-    numbers = {}
-    for axes, (name, (setting, values, make)) in zip(
-        figure.subplots(3, len(CLUSTERERS)).T, CLUSTERERS.items(), strict=True
-    ):
+    numbers, columns = {}, figure.subplots(3, len(CLUSTERERS)).T
+    for axes, (name, (setting, values, make)) in zip(columns, CLUSTERERS.items(), strict=True):
         for ax, value in zip(axes, values, strict=True):
             label = make(**{setting: value}).fit_predict(places)
-            row = numbers[f"{name}, {setting}={value}"] = scores(places, label)
-            _scatter(
-                ax,
-                places,
-                label,
-                f"{name}, {setting}={value}\n{row['clusters']} clusters, {row['noise']:.0%} noise",
-            )
+            title = f"{name}, {setting}={value}"
+            row = numbers[title] = scores(places, label)
+            title += f"\n{row['clusters']} clusters, {row['noise']:.0%} noise"
+            _scatter(ax, places, label, title)
     figure.supxlabel("Colours tell clusters apart, and repeat. Noise is black.", fontsize=9)
     figure.savefig(folder / "clusterers.png", dpi=90)
     return numbers
 
 
 def _scatter(ax: Any, places: np.ndarray, label: np.ndarray, title: str) -> None:
-    colours = np.where(
-        label[:, None] < 0, (0, 0, 0, 1), colormaps["tab20"](label * 2 % 20 + label // 10 % 2)
-    )
+    shades = colormaps["tab20"](label * 2 % 20 + label // 10 % 2)
+    colours = np.where(label[:, None] < 0, (0, 0, 0, 1), shades)
     ax.scatter(*places.T, c=colours, s=7, linewidths=0)
     ax.set(xticks=[], yticks=[])
     ax.set_title(title, fontsize=9)

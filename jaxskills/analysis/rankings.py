@@ -1,8 +1,8 @@
 """Clusters of chains of four on their map: Figures 2 and 3, and the ablation of appendix A.17."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from jaxskills.timing import Stopwatch
 
 WEIGHTS = (1, 1, 1), (1, 0, 0), (0, 1, 0), (0, 0, 1)  # of appearance, frequency and entropy
 SHOWN = 8
-_ALL_CLUSTERS = dataclasses.replace(
+_ALL_CLUSTERS = replace(
     PAPER_FRACOS, chain_length=4, options_per_level=MAX_OPTIONS_PER_LEVEL, initiation="nearest"
 )
 
@@ -33,9 +33,8 @@ def solved_rooms(name: str, seed: int) -> tuple[Any, Solved]:
     tasks = rooms.tasks(name, "source", seed, rooms.SOURCE_TASKS)
     budget = rooms.setting(name).budget["default"]
     key = key_for(seed, name, "discovery")
-    return tasks, solve(
-        [key], ENV, [tasks], [Primitives(4)], 0, budget, QLearning(), 0.99, Stopwatch()
-    )[0]
+    learning = budget, QLearning(), 0.99, Stopwatch()
+    return tasks, solve([key], ENV, [tasks], [Primitives(ENV.num_actions)], 0, *learning)[0]
 
 
 def ranked(
@@ -43,10 +42,8 @@ def ranked(
 ) -> Round:
     """Every cluster as an option, from the most useful under these weights."""
     solved = solved_rooms(name, seed)[1]
-    names = "appearance_weight", "frequency_weight", "entropy_weight"
-    settings = dataclasses.replace(
-        _ALL_CLUSTERS, **dict[str, Any](zip(names, weights, strict=True))
-    )
+    a, b, c = weights
+    settings = replace(_ALL_CLUSTERS, appearance_weight=a, frequency_weight=b, entropy_weight=c)
     level = find_level(solved.trajectories, success_return, settings)
     return Round(solved, level, stack([level], 1, solved.trajectories, ENV.num_actions, settings))
 
@@ -57,11 +54,8 @@ def clusters(folder: Path, seed: int) -> dict[str, Any]:
     for name, what in (("four-rooms", "random"), ("nine-rooms", "most-useful")):
         found = ranked(name, seed, rooms.setting(name).success_return or 0)
         count = counts[name] = int(np.count_nonzero(found.level.fractures))
-        rows = (
-            np.random.default_rng(seed).permutation(count)[:4]
-            if what == "random"
-            else np.arange(count)[:SHOWN]
-        )
+        shuffled = np.random.default_rng(seed).permutation(count)
+        rows = shuffled[:4] if what == "random" else np.arange(count)[:SHOWN]
         grid = [("", found, part) for part in np.array_split(rows, max(-(-len(rows) // 4), 1))]
         _draw(folder / f"clusters-{what}.png", name, seed, grid)
     return {"clusters": counts}
@@ -73,40 +67,27 @@ def usefulness(folder: Path, seed: int) -> dict[str, Any]:
     full = next(iter(rounds.values())).level
     count = np.count_nonzero(full.fractures)
     for end, ranks in (("top", np.arange(count)[:SHOWN]), ("bottom", np.arange(count)[-SHOWN:])):
-        _draw(
-            folder / f"usefulness-{end}.png",
-            "nine-rooms",
-            seed,
-            [(x, y, ranks) for x, y in rounds.items()],
-        )
+        rows = [(label, found, ranks) for label, found in rounds.items()]
+        _draw(folder / f"usefulness-{end}.png", "nine-rooms", seed, rows)
 
     def shared(member: np.ndarray) -> int:
-        return int(
-            np.count_nonzero(np.unique(full.member[(member >= 0) & (member < SHOWN)]) < SHOWN)
-        )
+        return int(np.sum(np.unique(full.member[(member >= 0) & (member < SHOWN)]) < SHOWN))
 
-    return {
-        "clusters": int(count),
-        "top_eight_shared_with_equal_weights": {
-            x: shared(y.level.member) for x, y in rounds.items()
-        },
-    }
+    in_common = {label: shared(found.level.member) for label, found in rounds.items()}
+    return {"clusters": int(count), "top_eight_shared_with_equal_weights": in_common}
 
 
 def _draw(path: Path, name: str, seed: int, rows: Sequence[tuple[str, Round, np.ndarray]]) -> None:
     walls = np.asarray(solved_rooms(name, seed)[0].walls)
     columns = max(1, *(len(x[2]) for x in rows))
     figure = Figure(figsize=(2.3 * max(columns, 4), 2.6 * len(rows) + 0.3), layout="constrained")
-    for axes, (label, found, ranks) in zip(
-        figure.subplots(len(rows), columns, squeeze=False), rows, strict=True
-    ):
+    grid = figure.subplots(len(rows), columns, squeeze=False)
+    for axes, (label, found, ranks) in zip(grid, rows, strict=True):
         for ax in axes:
             ax.set_axis_off()
         for ax, rank in zip(axes, ranks, strict=False):
             draw_cluster(ax, walls, found, rank)
-            ax.set_title(
-                f"{label}\nrank {rank + 1}, usefulness {found.level.usefulness[rank]:.3f}".strip(),
-                fontsize=9,
-            )
+            title = f"{label}\nrank {rank + 1}, usefulness {found.level.usefulness[rank]:.3f}"
+            ax.set_title(title.strip(), fontsize=9)
     figure.supxlabel(pictures.LEGEND, fontsize=9)
     figure.savefig(path, dpi=100)

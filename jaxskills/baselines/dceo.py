@@ -1,6 +1,7 @@
 """Deep covering eigenoptions (Klissarov and Machado 2023): DQN that explores with options, each of
 which climbs one dimension of a Laplacian representation learned on the way."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -61,26 +62,19 @@ class Head(dqn.Head):
         self, weights: Any, noise: jax.Array, situation: Situation, memory: Any, epsilon: Any
     ) -> tuple[jax.Array, Any]:
         settings, (stops, explores, starts, which), luck = self.settings, noise[:4], noise[4:]
-        begun = jnp.where(
-            (explores < epsilon) & (starts < settings.probability),
-            jnp.int32(which * settings.options),
-            -1,
-        )
+        begins = (explores < epsilon) & (starts < settings.probability)
+        begun = jnp.where(begins, jnp.int32(which * settings.options), -1)
         option = jnp.where((memory < 0) | (stops * settings.duration < 1), begun, memory)
         own = jnp.where(explores < epsilon, luck, self.scores(weights[0], situation.obs))
         climbing = self.option_values(weights[1], flat(situation.obs))[option] + 1e-12 * luck
         return masked(jnp.where(option >= 0, climbing, own), situation.mask).argmax(), option
 
     def loss(self, weights: Any, targets: Any, replayed: Replayed, fresh: Replayed) -> jax.Array:
-        here, there = (
-            self.networks[2].run(weights[2], x) for x in (replayed.obs, replayed.next_obs)
-        )
-        ahead = masked(
-            self.option_values(targets[1], replayed.next_obs), replayed.next_mask[:, None]
-        )
-        target = lax.stop_gradient(there - here)[:, 1:] + replayed.discount[:, None] * ahead.max(
-            axis=-1
-        )
+        represent = partial(self.networks[2].run, weights[2])
+        here, there = represent(replayed.obs), represent(replayed.next_obs)
+        following = self.option_values(targets[1], replayed.next_obs)
+        ahead = masked(following, replayed.next_mask[:, None]).max(axis=-1)
+        target = lax.stop_gradient(there - here)[:, 1:] + replayed.discount[:, None] * ahead
         q = pick(self.option_values(weights[1], replayed.obs), replayed.choice[:, None])
         return (
             super().loss(weights, targets, replayed, fresh)

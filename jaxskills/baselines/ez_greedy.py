@@ -64,11 +64,8 @@ class EzGreedy(struct.PyTreeNode):
         self, step: Callable[..., Any], key: jax.Array, slot: Slot, choice: jax.Array
     ) -> tuple[Slot, Transition]:
         whether, what = random_bits(slot.luck, 0), random_bits(slot.luck, 1)
-        starts = (
-            (slot.left == 0)
-            & self.choosing(slot)
-            & (jnp.float32(whether >> 8) < self.epsilon * 2**24)
-        )
+        free = (slot.left == 0) & self.choosing(slot)
+        starts = free & (jnp.float32(whether >> 8) < self.epsilon * 2**24)
         action = jnp.where(starts, jnp.int32((what >> 16) * self.num_actions >> 16), slot.action)
         left = jnp.where(starts, take(self.durations, what & 0xFFFF), slot.left)
         inner, last = step(key, slot.inner, jnp.where(left > 0, action, choice))

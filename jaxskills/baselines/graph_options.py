@@ -70,9 +70,8 @@ def eigenoptions(transitions: Ints, states: int, actions: int, count: int) -> Gr
     following, graph = _model(transitions, states, actions)
     nodes = np.array(graph)
     laplacian = csgraph.laplacian(nx.to_numpy_array(graph), normed=True)
-    values, vectors = linalg.eigh(
-        laplacian, subset_by_index=(0, min(-(-count // 2), len(nodes) - 1))
-    )
+    last = min(-(-count // 2), len(nodes) - 1)
+    values, vectors = linalg.eigh(laplacian, subset_by_index=(0, last))
     purposes = np.zeros((states, 2 * len(values) - 2))
     purposes[nodes] = (vectors[:, 1:, None] * [1, -1]).reshape(len(nodes), -1)
     reward = np.where(following[..., None] >= 0, purposes[following] - purposes[:, None], -np.inf)
@@ -114,9 +113,7 @@ def _model(transitions: Ints, states: int, actions: int) -> tuple[Ints, "nx.Grap
         raise ValueError("one move led to two states, and graph options need one deterministic map")
     graph = nx.Graph(transitions[state != reached][:, [0, 2]].tolist())
     if not 2 <= len(graph) <= MAX_STATES:
-        raise ValueError(
-            f"graph options need from 2 to {MAX_STATES:,} seen states, not {len(graph):,}"
-        )
+        raise ValueError(f"graph options need 2 to {MAX_STATES:,} seen states, not {len(graph):,}")
     return following, graph
 
 
@@ -132,10 +129,6 @@ def _as_set(
         state, option = (x[policy[state, option] >= 0] for x in (state, option))
     padding = (0, count - len(scores))
     policy = np.pad(policy, [(0, 0), padding], constant_values=-1).astype(np.int32)
-    # Rounded up, so that like sets share compiled programs.
-    fields: tuple[Any, ...] = (
-        policy,
-        np.pad(scores, padding).astype(np.float32),
-        -(-(longest + 1) // 64) * 64,
-    )
-    return jax.device_put(GraphOptions(following.shape[1], *fields))
+    longest = -(-(longest + 1) // 64) * 64  # so that like sets share compiled programs
+    arrays: tuple[Any, Any] = policy, np.pad(scores, padding).astype(np.float32)
+    return jax.device_put(GraphOptions(following.shape[1], *arrays, longest))

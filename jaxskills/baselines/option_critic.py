@@ -78,9 +78,8 @@ class Head(dqn.Head):
     def loss(self, weights: Any, targets: Any, replayed: Replayed, fresh: Replayed) -> jax.Array:
         def critic_target(batch: Replayed, stop: jax.Array) -> jax.Array:
             q = self.outputs(targets[0], batch.next_obs).q
-            return batch.reward + batch.discount * arrival_value(
-                q, lax.stop_gradient(stop), batch.memory
-            )
+            ahead = arrival_value(q, lax.stop_gradient(stop), batch.memory)
+            return batch.reward + batch.discount * ahead
 
         stop = self.outputs(lax.stop_gradient(weights[0]), replayed.next_obs).stop
         q = pick(self.outputs(weights[0], replayed.obs).q, replayed.memory)

@@ -53,15 +53,13 @@ class AuxiliaryPhase:
     def __call__(
         self, rng: np.random.Generator, learner: Learner, rollout: Rollout, data: Data, left: float
     ) -> Iterator[None]:
+        settings, network = self._settings, learner.network
         one = _Kept(jnp.copy(rollout.steps.before.obs), data.mask, data.value + data.advantage)
         self._kept.append((one, np.flatnonzero(rollout.steps.valid)))
-        if len(self._kept) < self._settings.period:
+        if len(self._kept) < settings.period:
             return
-        settings = self._settings
-        size = gradients.piece_size(self._settings.auxiliary_batch, learner.network.kind)
-        kept = [
-            (x._replace(logits=_logits(learner.network, x.inputs)), rows) for x, rows in self._kept
-        ]
+        size = gradients.piece_size(settings.auxiliary_batch, network.kind)
+        kept = [(x._replace(logits=_logits(network, x.inputs)), rows) for x, rows in self._kept]
         self._kept = []
         for _ in range(settings.auxiliary_epochs):
             # A piece is from one rollout, and a minibatch mixes pieces from several.

@@ -71,10 +71,7 @@ class Progressive(Transferring):
     def begin(cls, key: jax.Array, features: int, networks: Sequence[MLP], tasks: int) -> Self:
         def wide(network: MLP) -> list[tuple[np.ndarray, np.ndarray]]:
             sizes = [features, *(tasks * size for size in network.layers)]
-            return [
-                (np.zeros(shape, np.float32), np.zeros(shape[1], np.float32))
-                for shape in pairwise(sizes)
-            ]
+            return [(np.zeros(x, np.float32), np.zeros(x[1], np.float32)) for x in pairwise(sizes)]
 
         return cls([wide(network) for network in networks], np.int32(0))
 
@@ -84,13 +81,8 @@ class Progressive(Transferring):
             layers = []
             for (inputs, units), lateral in zip(network.shapes(features), below, strict=True):
                 size = np.sqrt(2 / (inputs + lateral + units), dtype=np.float32)
-                layers.append(
-                    Layer(
-                        np.full((inputs, units), size),
-                        np.zeros(units, np.float32),
-                        np.full((lateral, units), size),
-                    )
-                )
+                kernel, laterals = np.full((inputs, units), size), np.full((lateral, units), size)
+                layers.append(Layer(kernel, np.zeros(units, np.float32), laterals))
             return [*layers[:-1], jax.tree.map(lambda x: x * gain, layers[-1])]
 
         scale, unravel = ravel_pytree([spread(*x) for x in zip(networks, self.frozen, strict=True)])
@@ -106,16 +98,12 @@ class Progressive(Transferring):
     def after(self, weights: Any) -> Self:
         frozen, k = jax.tree.map(np.array, self.frozen), int(self.count)
         for wide, column in zip(frozen, weights, strict=True):
-            for depth, ((kernel, bias), layer) in enumerate(zip(wide, column[:-1], strict=True)):
+            for (kernel, bias), layer in zip(wide, column[:-1], strict=True):
                 inputs, units = layer.kernel.shape
                 own = slice(k * units, (k + 1) * units)
                 bias[own] = layer.bias
                 # Laterals from columns that did not exist yet stay at zero.
-                rows = (
-                    np.vstack([layer.lateral[: k * inputs], layer.kernel])
-                    if depth
-                    else layer.kernel
-                )
+                rows = np.vstack([layer.lateral[: k * inputs], layer.kernel])
                 kernel[: len(rows), own] = rows
         return self.replace(frozen=frozen, count=np.int32(k + 1))
 
@@ -125,7 +113,7 @@ class Scores(NamedTuple):
 
     new: Any  # [inputs, units]
     mixture: Any  # [tasks + 1] the logits of the earlier tasks' scores and, last, the new ones
-    log_gain: Any  # [] scales the output. Masks alone cannot reach large returns
+    log_gain: Any  # [] the last layer's scales the output, as masks alone cannot
 
 
 class ModulatingMask(Transferring):
@@ -142,10 +130,8 @@ class ModulatingMask(Transferring):
     @classmethod
     def begin(cls, key: jax.Array, features: int, networks: Sequence[MLP], tasks: int) -> Self:
         # Signed constants (Ramanujan et al. 2020), scaled for the half that a mask keeps.
-        sizes = [
-            [np.full(x, 2 / np.sqrt(x[0]), np.float32) for x in net.shapes(features)]
-            for net in networks
-        ]
+        shapes = [network.shapes(features) for network in networks]
+        sizes = [[np.full(x, 2 / np.sqrt(x[0]), np.float32) for x in each] for each in shapes]
         size, unravel = ravel_pytree(sizes)
         backbone = unravel(size * jax.random.rademacher(key, size.shape, jnp.float32))
         earlier = jax.tree.map(lambda x: np.zeros((tasks, *x.shape), np.float32), backbone)
@@ -154,27 +140,20 @@ class ModulatingMask(Transferring):
     def start(self, key: jax.Array, features: int, networks: Sequence[MLP], gain: Any) -> Start:
         def bounds(earlier: Any) -> Scores:
             tasks, inputs, units = earlier.shape
-            return Scores(
-                np.full((inputs, units), inputs**-0.5, np.float32),
-                np.zeros(tasks + 1, np.float32),
-                np.float32(0),
-            )
+            new = np.full((inputs, units), inputs**-0.5, np.float32)
+            return Scores(new, np.zeros(tasks + 1, np.float32), np.float32(0))
 
         bound, unravel = ravel_pytree(jax.tree.map(bounds, self.earlier))
         return bound * jax.random.uniform(key, bound.shape, jnp.float32, -1, 1), unravel
 
     def combined(self, scores: Scores, earlier: jax.Array) -> jax.Array:
-        exists = np.arange(len(earlier) + 1) < self.count
-        share = jax.nn.softmax(
-            scores.mixture, where=exists | (np.arange(len(exists)) == len(earlier))
-        )
+        task = np.arange(len(earlier) + 1)
+        share = jax.nn.softmax(scores.mixture, where=(task < self.count) | (task == len(earlier)))
         return jnp.tensordot(share[:-1], earlier, 1) + share[-1] * scores.new
 
     def weights(self, number: int, params: Any) -> list[jax.Array]:
-        kept = []
-        for scores, earlier, fixed in zip(
-            params, self.earlier[number], self.backbone[number], strict=True
-        ):
+        kept, layers = [], zip(params, self.earlier[number], self.backbone[number], strict=True)
+        for scores, earlier, fixed in layers:
             score = self.combined(scores, earlier)
             # The gradient passes straight through the threshold.
             kept.append(fixed * ((score > 0) + (score - lax.stop_gradient(score))))
@@ -189,9 +168,8 @@ class ModulatingMask(Transferring):
         def kept(earlier: Any, scores: Scores) -> jax.Array:
             return jnp.asarray(earlier).at[self.count].set(self.combined(scores, earlier))
 
-        return self.replace(
-            earlier=jax.tree.map(kept, self.earlier, weights), count=np.int32(self.count + 1)
-        )
+        earlier = jax.tree.map(kept, self.earlier, weights)
+        return self.replace(earlier=earlier, count=np.int32(self.count + 1))
 
 
 class Carried(NamedTuple):

@@ -75,15 +75,13 @@ def _walk(env: Any, params: Any) -> tuple[jax.Array, jax.Array]:
         twin = env.state_at(number, params)
         real, imagined = (env.step_env(key, x, action, params) for x in (now[1], twin))
         facts = [(env.state_index(x[1], params), x[2], x[3]) for x in (real, imagined)]
-        seen = [
-            observations.encode(x, env, params)
-            for x in (now[0], env.observe(key, twin, None, params))
-        ]
+        observed = now[0], env.observe(key, twin, None, params)
+        seen, expected = (observations.encode(x, env, params) for x in observed)
+        numbers = jnp.array([number, facts[0][0]])
         faults = [
-            (jnp.minimum(number, facts[0][0]) < 0)
-            | (jnp.maximum(number, facts[0][0]) >= len(allowed)),
+            ((numbers < 0) | (numbers >= len(allowed))).any(),
             ~allowed[number],
-            ~jnp.allclose(seen[0], seen[1]),
+            ~jnp.allclose(seen, expected),
             ~jnp.array([jnp.allclose(*pair) for pair in zip(*facts, strict=True)]).all(),
         ]
         ended = real[3] | env.is_truncated(real[1], params)

@@ -29,9 +29,8 @@ Discover = Callable[[jax.Array, Sources], OptionSet]
 def call(name: str, discover: Discover, key: jax.Array, sources: Sources) -> OptionSet:
     """The function's options, refused unless the study can use them."""
     # A copy, since the other methods read the same arrays.
-    found = discover(
-        key, jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, sources)
-    )
+    copied = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, sources)
+    found = discover(key, copied)
     if not isinstance(found, OptionSet):
         raise TypeError(f"the discovery {name!r} returned {type(found).__name__}, not an OptionSet")
     if not found.deterministic:
@@ -47,9 +46,8 @@ def fingerprint(discover: Any) -> str:
     code = getattr(inner, "__code__", None)
     held = [cell.cell_contents for cell in getattr(inner, "__closure__", None) or ()]
     given = [getattr(discover, x, None) for x in ("args", "keywords", "__defaults__", "__dict__")]
-    text = re.sub(
-        r" at 0x[0-9a-f]+", "", repr([held, given, code and (code.co_code, code.co_consts)])
-    )
+    made_of = repr([held, given, code and (code.co_code, code.co_consts)])
+    text = re.sub(r" at 0x[0-9a-f]+", "", made_of)
     linecache.checkcache()
     source = "".join(linecache.getlines(code.co_filename)) if code else ""
     return hashlib.sha256((text + source).encode()).hexdigest()[:12]

@@ -18,23 +18,17 @@ def load(name: str, config: Config, study: Any, sources: Iterable[str]) -> Earli
     if config.source_from is None:
         return Earlier({}, {})
     run = Path(config.source_from)
-    summary = results.read_summary(run)
+    summary, digest = results.read_summary(run), getattr(study, "digest", None)
     for what, then, now in (
         ("study", summary["study"], name),
         ("recipe", summary["config"]["recipe"], config.recipe),
         ("gamma", summary["config"]["gamma"], config.gamma),
-        (
-            "digest of the source tasks",
-            summary["config"].get("maps"),
-            getattr(study, "digest", None),
-        ),
+        ("digest of the source tasks", summary["config"].get("maps"), digest),
     ):
         if then != now:
             raise ValueError(f"{run} has the {what} {then}, and this run has {now}")
     if any(getattr(config, x, None) for x in ("source_budget", "source_learner", "source_tasks")):
-        raise ValueError(
-            f"the source tasks come solved from {run}, so no other --source- flag applies"
-        )
+        raise ValueError(f"{run} has solved the source tasks, so no other --source- flag applies")
     saved = {}
     for source in sources:
         for seed in range(config.first_seed, config.first_seed + config.seeds):

@@ -44,6 +44,5 @@ def reachable(task: Any) -> NDArray[np.bool_]:
 
 
 def digest(tasks: Any) -> str:
-    return (
-        f"{zlib.crc32(repr([np.asarray(x).tolist() for x in jax.tree.leaves(tasks)]).encode()):08x}"
-    )
+    text = repr([np.asarray(x).tolist() for x in jax.tree.leaves(tasks)])
+    return f"{zlib.crc32(text.encode()):08x}"

@@ -95,10 +95,8 @@ class Actors:
         `meanwhile` is called before each step of the world, to give an accelerator other work.
         """
         if not self._begun:  # what this writes is written over
-            self._slots, room = _record(
-                agent, self._slots, self.obs, self._start, self._rules, room
-            )
-            self._slots, self._begun = self._slots._replace(tick=jnp.int32(0)), True
+            slots, room = _record(agent, self._slots, self.obs, self._start, self._rules, room)
+            self._slots, self._begun = slots._replace(tick=jnp.int32(0)), True
         seen = []
         for _ in range(len(room.value)):
             actions = np.asarray(self._slots.run.action)

@@ -69,13 +69,12 @@ class Learner:
         settings, valid = self.settings, np.flatnonzero(rollout.steps.valid)
         most = rollout.value.size // settings.minibatches
         size = piece_size(most, self.network.kind)
+        room = -(-most // size) * size  # for whole pieces
         entropy = np.float32(left if settings.anneal_entropy else 1)
         inputs = rollout.steps.before.obs
         for _ in range(settings.epochs):
             for rows in filter(len, np.array_split(rng.permutation(valid), settings.minibatches)):
-                batch = _minibatch(
-                    data, padded(rows, -(-most // size) * size), entropy, settings.standardise
-                )
+                batch = _minibatch(data, padded(rows, room), entropy, settings.standardise)
                 pieces = (
                     partial(_gradient, policy, size, inputs, batch, np.int32(first))
                     for first in range(0, len(rows), size)

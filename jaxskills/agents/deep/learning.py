@@ -118,10 +118,8 @@ def _train(
         if finite:
             learned = agent.replace(network=learner.network)
             now = now._replace(agent=learned, optimiser_state=learner.optimiser_state)
-        counts = now.steps + size, now.decisions + int(usage[1].sum())
-        now = Progress(
-            now.agent, now.optimiser_state, *counts, moments, now.usage + usage, not finite
-        )
+        now = now._replace(steps=now.steps + size, decisions=now.decisions + int(usage[1].sum()))
+        now = now._replace(moments=moments, usage=now.usage + usage, diverged=not finite)
 
     # With overlap, a rollout is made while the last is learned from, so its policy lags by one.
     rooms = [actors.empty(agent, settings.ticks) for _ in range(1 + overlap)]

@@ -48,9 +48,8 @@ class Network(struct.PyTreeNode):
     ) -> Self:
         """Orthogonal weights and zero biases, for observations of `shape`."""
         encoder = _new_encoder(rng, shape, kind, units)
-        features = jax.eval_shape(
-            partial(_encode, kind, precision), encoder, np.zeros((1, *shape))
-        ).size
+        encode = partial(_encode, kind, precision)
+        features = jax.eval_shape(encode, encoder, np.zeros((1, *shape))).size
         hidden = layer(rng, (features, units), _RELU_GAIN)
         return cls(encoder, hidden, {}, kind, precision).with_heads(rng, heads)
 

@@ -25,10 +25,9 @@ def record(
     obs = np.empty((rollouts * ticks * slots, *actors.obs.shape[1:]), actors.obs.dtype)
     for _ in range(rollouts):
         room, seen = actors.roll(agent, room)
-        valid, choice, length = map(
-            np.array, (room.steps.valid, room.steps.choice, room.steps.outcome.length)
-        )
-        obs[kept : kept + valid.sum()] = np.asarray(room.steps.before.obs)[valid]
+        steps = room.steps  # copied from, since the next rollout takes its memory
+        valid, choice, length = map(np.array, (steps.valid, steps.choice, steps.outcome.length))
+        obs[kept : kept + valid.sum()] = np.asarray(steps.before.obs)[valid]
         parts.append((valid, choice, length, *seen))
         kept += valid.sum()
     # From here on [slots, ticks], so that an episode's steps are adjacent.

@@ -1,6 +1,7 @@
 """The warm-up: train a policy, make a level of options from its episodes, and again."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -35,10 +36,10 @@ def stage_steps(budget: int, learner: DeepPPO, settings: DeepFracos) -> tuple[in
     """Each level's steps of training, and rollouts of recording: up to an eighth of its share."""
     rollouts = budget // settings.depth // learner.least_budget
     if rollouts < 2:
+        least = 2 * settings.depth * learner.least_budget
         raise ValueError(
-            f"a warm-up of {budget:,} steps is below the "
-            f"{2 * settings.depth * learner.least_budget:,} "
-            f"that {settings.depth} levels need, each with one update and one recording"
+            f"a warm-up of {budget:,} steps is below the {least:,} that {settings.depth} levels "
+            "need, each with one update and one recording"
         )
     recorded = max(min(settings.recorded_steps // learner.least_budget, rollouts // 8), 1)
     return (rollouts - recorded) * learner.least_budget, recorded
@@ -72,11 +73,8 @@ def discover(
     sources, notes, taken = [], [], 0
     for stage in range(settings.depth):
         train_key, record_key, level_key = jax.random.split(jax.random.fold_in(key, stage + 1), 3)
-        end = run(
-            stage,
-            agent,
-            lambda start, key=train_key: deep.train(key, world, start, learner, steps, gamma),  # type: ignore[misc]
-        )
+        train = partial(deep.train, train_key, world, settings=learner, budget=steps, gamma=gamma)
+        end = run(stage, agent, train)
         if end.diverged:
             notes.append(
                 f"the policy for level {stage + 1} diverged after {end.steps:,} steps: its weights "
@@ -86,22 +84,16 @@ def discover(
         episodes, obs = record(record_key, world, agent, learner.actors, learner.ticks, rollouts)
         episodes = episodes.judged() if success_return is None else episodes
         successful = episodes.successful(success_return)
-        if successful.sum() < settings.min_episodes:
-            notes.append(
-                f"level {stage + 1} is empty: {_too_few(episodes, success_return, settings)}"
-            )
-            successful = successful & False
-        levels.append(find_level(level_key, agent.network, episodes, obs, successful, settings))
-        if successful.any() and not levels[-1].fractures.any():
-            notes.append(
-                f"level {stage + 1} is empty: no successful episode has {settings.chain_length} "
-                "decisions"
-            )
-        sources.append(episodes.replace(success=episodes.successful(success_return)))
-        replays = settings.option_policy == "chain"
-        options = DeepHierarchy(
-            agent.options.num_actions, tuple(levels), replays, obs_shape=obs.shape[1:]
-        )
+        sources.append(episodes.replace(success=successful))
+        enough, empty = successful.sum() >= settings.min_episodes, f"level {stage + 1} is empty"
+        level = find_level(level_key, agent.network, episodes, obs, successful & enough, settings)
+        if not enough:
+            notes.append(f"{empty}: {_too_few(episodes, success_return, settings)}")
+        elif not level.fractures.any():
+            notes.append(f"{empty}: no successful episode has {settings.chain_length} decisions")
+        levels.append(level)
+        actions, replays = agent.options.num_actions, settings.option_policy == "chain"
+        options = DeepHierarchy(actions, tuple(levels), replays, obs_shape=obs.shape[1:])
         agent = Agent(_widened(agent.network, settings.options_per_level), options)
         del obs  # before the next stage records its own
     return WarmUp(jax.device_put(options), sources, taken, notes)
@@ -116,7 +108,7 @@ def find_level(
     settings: DeepFracos,
 ) -> Level:
     """Make options of the most useful chains of choices, and learn where each was made."""
-    size, (vae_key, classifier_key) = settings.options_per_level, jax.random.split(key)
+    size, (vae_key, class_key) = settings.options_per_level, jax.random.split(key)
     found = fractures.cut(episodes, successful, settings.chain_length)
     chains, label = np.unique(found.chain, axis=0, return_inverse=True)
     score = np.zeros(0)
@@ -133,9 +125,7 @@ def find_level(
         some = obs[clusters.sample(len(obs), _MOST_FOR_VAE)]
         vae = initiation.fit_vae(vae_key, some, policy.kind != "mlp", steps)
     points = in_batches(lambda x: _latent(policy, vae, x), 64, obs)
-    classifier = initiation.fit_classifier(
-        classifier_key, points, option, size, steps, settings.gan
-    )
+    classifier = initiation.fit_classifier(class_key, points, option, size, steps, settings.gan)
     missing = size - len(top)
     chains = np.pad(chains[top], [(0, missing), (0, 0)]).astype(np.int32)
     fields: Any = chains, np.pad(score[top], (0, missing)), count, mean_length

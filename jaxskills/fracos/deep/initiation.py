@@ -82,9 +82,8 @@ def _fit_classifier(
         points = examples.draw(real_key)
         if generators is not None:
             points = jnp.concatenate([points, generate(fake_key, generators)], axis=1)
-        log_probs = jax.nn.log_softmax(
-            masked(classifier.output("class", lax.collapse(points, 0, 2)), exists)
-        )
+        logits = classifier.output("class", lax.collapse(points, 0, 2))
+        log_probs = jax.nn.log_softmax(masked(logits, exists))
         own = jnp.diagonal(log_probs.reshape(*points.shape[:2], -1).mean(axis=1))
         return -own.mean(where=exists)
 
@@ -139,9 +138,8 @@ def _fit_vae(key: jax.Array, start: Any, obs: jax.Array, scale: float, steps: in
         batch = obs[jax.random.randint(row_key, (_VAE_BATCH,), 0, len(obs))]
         hidden = encoder.embed(encoder.encode(batch))
         mean, log_variance = encoder.head("mean", hidden), encoder.head("log_variance", hidden)
-        code = mean + jnp.exp(log_variance / 2) * jax.random.normal(
-            noise_key, mean.shape, mean.dtype
-        )
+        noise = jax.random.normal(noise_key, mean.shape, mean.dtype)
+        code = mean + jnp.exp(log_variance / 2) * noise
         # Errors count as those of a Gaussian with a standard deviation of 0.1.
         error = 50 * jnp.square(decoder.output("obs", code) - flat(batch, 1) * scale).sum()
         return (error + (mean**2 + jnp.exp(log_variance) - log_variance - 1).sum() / 2) / _VAE_BATCH

@@ -32,21 +32,16 @@ def steps(plan: Plan, name: str) -> int:
         settings = plan.discovery[name.removesuffix(" warm-up")]
         return settings.depth * stage_steps(plan.warmup, plan.warmup_learner, settings)[0]
     learner = plan.learners[name]
-    parts = [
-        plan.budget + plan.warmup * name.endswith("-warm"),
-        plan.warmup * isinstance(learner, OCPPO),
-    ]
+    parts = plan.budget + plan.head_start(name), plan.warmup * isinstance(learner, OCPPO)
     return sum(x - x % learner.least_budget for x in parts)
 
 
 def job_bytes(plan: Plan) -> float:
     """What the largest job needs, which is mostly frames."""
     frames = [x.least_budget * (3 + getattr(x, "period", 0)) for x in plan.learners.values()]
-    size = plan.warmup_learner.least_budget
-    frames += [
-        size * (3 + stage_steps(plan.warmup, plan.warmup_learner, x)[1])
-        for x in plan.discovery.values()
-    ]
+    for settings in plan.discovery.values():
+        recorded = stage_steps(plan.warmup, plan.warmup_learner, settings)[1]
+        frames.append(plan.warmup_learner.least_budget * (3 + recorded))
     return _BYTES_PER_JOB + _FRAME_BYTES * max(frames)
 
 
@@ -60,10 +55,9 @@ def describe(plan: Plan, jobs: Sequence[tuple[str, str]], workers: int) -> str:
     seconds = [_seconds(plan, game, name) for game, name in jobs]
     together = min(workers, len(jobs))
     # A method that has options cannot start before its warm-up has ended.
-    chain = sum(
-        max((x for x, (_, name) in zip(seconds, jobs, strict=True) if wanted(name)), default=0)
-        for wanted in (lambda name: name.endswith(" warm-up"), FAMILIES.__contains__)
-    )
+    timed = [(name, x) for (_, name), x in zip(jobs, seconds, strict=True)]
+    chain = max((x for name, x in timed if name.endswith(" warm-up")), default=0)
+    chain += max((x for name, x in timed if name in FAMILIES), default=0)
     minutes = max(sum(seconds) / together, max(seconds), chain) / 60
     duration = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{max(minutes, 1):.0f} min"
     memory = dispatch.BASE_BYTES + together * job_bytes(plan)

@@ -1,6 +1,6 @@
 """The jobs that a run still has to do, and what each leaves in its folder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from itertools import product
@@ -41,10 +41,8 @@ def lacking(plan: Plan, folder: Path, store: Store) -> Iterator[Work]:
         warm_ups = [
             x
             for x in plan.discovery
-            if not (
-                store.get(("warm-up", game, x, seed))
-                and report.place(folder, game, x, seed).is_dir()
-            )
+            if store.lacking([("warm-up", game, x)], [seed])
+            or not report.place(folder, game, x, seed).is_dir()
         ]
         yield Work(game, seed, warm_ups, [m for m in curves if store.lacking(curves[m], [seed])])
 
@@ -103,26 +101,20 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
     plan, game, seed, store, _ = job
     if after:
         after.result()
-    found = (
-        options.load(report.place(folder, game, FAMILIES[method], seed))
-        if method in FAMILIES
-        else None
-    )
+    family = FAMILIES.get(method)
+    found = options.load(report.place(folder, game, family, seed)) if family else None
     settings = {name: x.levels for name, x in plan.targets.items() if x.game == game}
+    learner, sets = plan.learners[method], list(settings.values())
     with store.clock("learning"):
-        curves, end, steps = methods.learn(
-            job, method, method, plan.learners[method], found, list(settings.values())
-        )
+        curves, end, steps = methods.learn(job, method, method, learner, found, sets)
     if end.diverged:
         bars.console.out(f"{method}, {game}, seed {seed} {report.DIVERGED}", highlight=False)
     policy = report.place(folder, game, f"policy-{method}", seed)
     with store.clock("saving"), files.replacing(policy) as path:
         options.save(path, end.agent.options, {"network": end.agent.network})
     if seed == plan.seeds[0] and (found or end.agent.policy.draws > 1):
-        with (
-            store.clock("figures"),
-            files.replacing(folder / f"episode-{game}-{method}.gif") as path,
-        ):
+        gif = folder / f"episode-{game}-{method}.gif"
+        with store.clock("figures"), files.replacing(gif) as path:
             pictures.save_frames(path, _episode(job, end.agent))
     run = {"game": game, "method": method, "seed": seed, "steps": steps, "diverged": end.diverged}
     for setting, levels in settings.items():
@@ -142,10 +134,8 @@ def _usage(end: deep.Progress) -> dict[str, Any]:
     levels = np.asarray(choice_levels(end.agent.options))
     chosen = np.flatnonzero(levels)
     columns = chosen, levels[chosen], *end.usage[:, chosen]
-    names = "choice", "level", "available", "chosen", "cut_short"
-    return {"decisions": end.decisions} | {
-        k: x.tolist() for k, x in zip(names, columns, strict=True)
-    }
+    named = zip(("choice", "level", "available", "chosen", "cut_short"), columns, strict=True)
+    return {"decisions": end.decisions} | {name: x.tolist() for name, x in named}
 
 
 def _episode(job: Job, agent: Agent) -> Iterator[tuple[Any, int]]:
@@ -159,7 +149,7 @@ def _episode(job: Job, agent: Agent) -> Iterator[tuple[Any, int]]:
         yield actors.obs[0], max(int(option), -1)
 
 
-def on_devices(jobs: list[Any]) -> list[Callable[[], None]]:
+def on_devices(jobs: Sequence[Any]) -> list[Callable[[], None]]:
     """The jobs, which take this process's devices in turn."""
 
     def on(device: Any, job: Callable[[], None]) -> None:

@@ -42,9 +42,8 @@ class Job(NamedTuple):
         return self.world(levels)(seed, self.plan.config.episodes)
 
     def snapshots(self, name: str, stage: str = "") -> Snapshots:
-        return Snapshots(
-            self.store, ("training", self.game, name, self.seed, *filter(None, [stage]))
-        )
+        place = "training", self.game, name, self.seed
+        return Snapshots(self.store, (*place, stage) if stage else place)
 
 
 class Learned(NamedTuple):
@@ -98,7 +97,7 @@ def learn(
         warm = _follow(job, job.snapshots(name, "warm-up"), agent, learner, first)[0]
         agent, before = oc_ppo.with_new_top(keys[2], warm.agent), warm.steps
         failed = warm.diverged
-    head_start, size = plan.warmup * method.endswith("-warm"), learner.least_budget
+    head_start, size = plan.head_start(method), learner.least_budget
     marks = evaluation_marks(plan.budget, size, head_start) if marks is None else marks
 
     def evaluate(now: Progress) -> NDArray[np.float64]:
@@ -110,18 +109,13 @@ def learn(
 
     due = ((head_start + marks) // size * size).tolist()
     rest = partial(train, keys[0], head_start + plan.budget)
-    end, rows = _follow(
-        job, job.snapshots(name, "-".join(levels)), agent, learner, rest, due, evaluate
-    )
-    rows += [evaluate(end)] * (len(due) - len(rows)) if len(rows) < len(due) else []
+    snapshots = job.snapshots(name, "-".join(levels))
+    end, rows = _follow(job, snapshots, agent, learner, rest, due, evaluate)
+    if len(rows) < len(due):  # as when it diverged
+        rows += [evaluate(end)] * (len(due) - len(rows))
+    success = procgen.GAMES[job.game].success
     curves = {
-        x: Curves(
-            marks,
-            made.astype(int),
-            returns,
-            length.astype(int),
-            returns >= procgen.GAMES[job.game].success,
-        )
+        x: Curves(marks, made.astype(int), returns, length.astype(int), returns >= success)
         for x, (made, returns, length) in zip(levels, np.stack(rows, axis=-1), strict=True)
     }
     return Learned(curves, end._replace(diverged=end.diverged or failed), before + end.steps)

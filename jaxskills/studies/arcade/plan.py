@@ -1,6 +1,7 @@
 """A config with every value settled and checked, before anything is compiled."""
 
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxskills.studies.config import ArcadeConfig
 from jaxskills.studies.planning import Tuned, changed
 
 LEVELS = {"iid": "train", "ood": "test"}  # by the end of a setting's name
+POOL = "all games"  # which are tuned as one setting
 # The warm-up whose options each method has or imitates.
 FAMILIES = {"fracos": "fracos", "fracos-ssr": "fracos", "random-options": "fracos"}
 FAMILIES |= {"fracos-paper": "fracos-paper"}
@@ -89,6 +91,20 @@ class Plan(NamedTuple):
     def games(self) -> list[str]:
         return list(dict.fromkeys(target.game for target in self.targets.values()))
 
+    def head_start(self, method: str) -> int:
+        """The steps that a method trains for before its curve starts, in the same run."""
+        return self.warmup * method.endswith("-warm")
+
+    def check_learner(self, method: str, learner: DeepPPO) -> None:
+        if self.warmup and isinstance(learner, OCPPO):
+            check_budget(self.warmup, learner)
+        check_budget(self.budget, learner)
+        steps = self.budget + self.head_start(method)
+        if isinstance(learner, PPG) and steps < (period := learner.period * learner.least_budget):
+            raise ValueError(
+                f"{steps:,} steps are below the {period:,} before PPG's first auxiliary phase"
+            )
+
     def success_return(self, game: str) -> float | None:
         """Of an episode worth clustering. None stands for the mean of those recorded."""
         if self.config.success_return is not None or self.config.recipe != "paper":
@@ -101,21 +117,20 @@ def make_plan(name: str, config: ArcadeConfig, *files: Path | None) -> Plan:
     recipe, methods = RECIPES[config.recipe], config.chosen_methods()
     settings, tuned = _settings(config, recipe), Tuned(name, None, files)
     budget = config.steps or config.budget or recipe.budget
-    warmup = next(
-        x for x in (config.warmup_steps, config.source_budget, recipe.warmup) if x is not None
-    )
-    bases = {"flat": (recipe.ppo, {}), "ppg": (recipe.ppg, config.ppg)}
-    bases |= {"oc-ppo": (recipe.oc_ppo, config.oc_ppo)}
-    bases |= {"hoc": (replace(recipe.oc_ppo, options=(5, 5)), config.hoc)}
-    for base, flags in bases.values():
+    warmups = config.warmup_steps, config.source_budget, recipe.warmup
+    warmup = next(x for x in warmups if x is not None)
+    bases = {
+        "flat": (recipe.ppo, {}),
+        "ppg": (recipe.ppg, config.ppg),
+        "oc-ppo": (recipe.oc_ppo, config.oc_ppo),
+        "hoc": (replace(recipe.oc_ppo, options=(5, 5)), config.hoc),
+    }
+    for base, flags in bases.values():  # refuse bad flags, even of methods that do not run
         changed(base, config.learner | flags)
     learners = {}
     for method in methods:
         base, flags = bases.get(method.removesuffix("-warm"), (recipe.with_options, {}))
-        learners[method] = changed(
-            tuned.learner(["all games"], method, base), config.learner | flags
-        )
-        check_learner(method, learners[method], budget, warmup)
+        learners[method] = changed(tuned.learner([POOL], method, base), config.learner | flags)
     every = {"fracos": changed(recipe.fracos, config.fracos), "fracos-paper": PAPER_DEEP_FRACOS}
     plan = Plan(
         name,
@@ -130,6 +145,8 @@ def make_plan(name: str, config: ArcadeConfig, *files: Path | None) -> Plan:
         changed(recipe.with_options, config.learner),
         {FAMILIES[x]: every[FAMILIES[x]] for x in methods if x in FAMILIES},
     )
+    for method, learner in learners.items():
+        plan.check_learner(method, learner)
     for discovery in plan.discovery.values():
         stage_steps(warmup, plan.warmup_learner, discovery)
     if config.source_from:
@@ -139,19 +156,6 @@ def make_plan(name: str, config: ArcadeConfig, *files: Path | None) -> Plan:
     except ImportError as error:
         raise ValueError(str(error)) from error
     return plan
-
-
-def check_learner(method: str, learner: DeepPPO, budget: int, warmup: int) -> None:
-    if warmup and isinstance(learner, OCPPO):
-        check_budget(warmup, learner)
-    check_budget(budget, learner)
-    if isinstance(learner, PPG):
-        steps = budget + warmup * method.endswith("-warm")
-        period = learner.period * learner.least_budget
-        if steps < period:
-            raise ValueError(
-                f"{steps:,} steps are below the {period:,} before PPG's first auxiliary phase"
-            )
 
 
 def _settings(config: ArcadeConfig, recipe: Recipe) -> dict[str, tuple[str, str]]:
@@ -177,8 +181,6 @@ def _check_earlier(plan: Plan, run: Path) -> None:
         raise ValueError(f"{run} has a warm-up of {then:,} steps, and this run has {plan.warmup:,}")
     if plan.config.fracos or plan.config.success_return is not None:
         raise ValueError(f"the options come from {run}, so no flag of discovery applies")
-    for game in plan.games:
-        for family in plan.discovery:
-            for seed in plan.seeds:
-                if not report.place(run, game, family, seed).is_dir():
-                    raise ValueError(f"{run} has no {family} options of {game} for seed {seed}")
+    for game, family, seed in product(plan.games, plan.discovery, plan.seeds):
+        if not report.place(run, game, family, seed).is_dir():
+            raise ValueError(f"{run} has no {family} options of {game} for seed {seed}")

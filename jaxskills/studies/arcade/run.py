@@ -31,12 +31,10 @@ def describe(plan: Plan) -> dict[str, Any]:
 def learn(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
     """Do this process's share of what `store` lacks."""
     todo = list(jobs.lacking(plan, folder, store))
-    made = (
-        []
-        if plan.config.source_from
-        else [(x.game, f"{y} warm-up") for x in todo for y in x.warm_ups]
-    )
-    named, workers = made + [(x.game, y) for x in todo for y in x.methods], estimate.workers(plan)
+    named = [(x.game, f"{y} warm-up") for x in todo for y in x.warm_ups]
+    named = [] if plan.config.source_from else named
+    named += [(x.game, y) for x in todo for y in x.methods]
+    workers = estimate.workers(plan)
     if named:
         with clock("estimating"):
             print(estimate.describe(plan, named, workers), flush=True)
@@ -50,22 +48,18 @@ def learn(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
 def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
     """Write the results, once `store` has them all."""
     curves, pieces = report.gather(plan, store)
-    runs = {
-        (x["run"]["game"], method, seed): x["run"] for (_, method, seed), x in pieces.items()
-    }.values()
+    # A game's settings share their runs.
+    runs = {(x["run"]["game"], m, seed): x["run"] for (_, m, seed), x in pieces.items()}.values()
     names = product(plan.games, plan.discovery, plan.seeds)
     warm_ups = [store.need(("warm-up", *name)) for name in names]
     panels, returns = _normalised(plan, curves), {}
     for setting, rows in curves.items():
         finals = {method: x.returns[..., -1].mean(axis=1) for method, x in rows.items()}
-        finals["random"] = np.array(
-            [pieces[setting, plan.methods[0], x]["random"] for x in plan.seeds]
-        )
+        random = [pieces[setting, plan.methods[0], seed]["random"] for seed in plan.seeds]
+        finals["random"] = np.array(random)
         returns[setting] = {name: _estimate(x[:, None], np.mean) for name, x in finals.items()}
     for title, panel in panels.items():
-        returns[title] = {
-            m: _estimate(scores[..., -1], statistics.iqm) for m, (_, scores) in panel.items()
-        }
+        returns[title] = {m: _estimate(x[..., -1], statistics.iqm) for m, (_, x) in panel.items()}
     with clock("figures"), files.replacing(folder / "normalised.png") as path:
         plots.normalised_returns(path, panels)
 
@@ -91,13 +85,9 @@ def _normalised(plan: Plan, curves: Results) -> dict[str, dict[str, tuple[Any, A
     """For each kind of levels and method, its steps and scores, [seeds, games, evaluations]."""
     panels: dict[str, dict[str, tuple[Any, Any]]] = {}
     for (kind, levels), method in product(LEVELS.items(), plan.methods):
-        each = {
-            x.game: curves[name][method] for name, x in plan.targets.items() if x.levels == levels
-        }
+        each = {x.game: curves[k][method] for k, x in plan.targets.items() if x.levels == levels}
         if each:
-            scores = [
-                procgen.GAMES[game].normalised(x.returns.mean(axis=1)) for game, x in each.items()
-            ]
+            scores = [procgen.GAMES[k].normalised(x.returns.mean(axis=1)) for k, x in each.items()]
             steps = next(iter(each.values())).steps
             panels.setdefault(f"normalised-{kind}", {})[method] = steps, np.stack(scores, axis=1)
     return panels

@@ -14,13 +14,11 @@ from jaxskills.studies import dispatch, sweeping
 from jaxskills.studies.arcade import estimate, methods
 from jaxskills.studies.arcade.jobs import on_devices
 from jaxskills.studies.arcade.methods import Job
-from jaxskills.studies.arcade.plan import FAMILIES, Plan, check_learner
+from jaxskills.studies.arcade.plan import FAMILIES, POOL, Plan
 from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.planning import Grid
 from jaxskills.studies.sweeping import Entry, Points, Runs
 
-HALVING = False
-POOL = "all games"
 GRIDS: dict[str, Grid] = {
     "default": {"learning_rate": (0.0005, 0.001, 0.002), "entropy": (0.003, 0.01)},
     "paper": {"learning_rate": (1e-3, 1e-4, 1e-5), "entropy": (0.1, 0.01, 0.001)},  # A.13
@@ -34,22 +32,16 @@ def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Poi
     for method, base in plan.learners.items():
         tried[POOL, method] = sweeping.grid_points(base, grid or GRIDS[preset], fixed)
         for learner in tried[POOL, method]:
-            check_learner(method, learner, plan.budget, plan.warmup)
+            plan.check_learner(method, learner)
     return tried
 
 
-def tune(
-    plan: Plan, tried: Points, halving: bool = False, store: Store | None = None
-) -> dict[str, Any]:
+def tune(plan: Plan, tried: Points, halving: bool, store: Store) -> dict[str, Any]:
     """The best point has the highest mean of the normalised returns at its last evaluations."""
-    store = store or Store()
 
     def warm_up(job: Job, family: str) -> options.OptionSet:
-        (found,) = store.each(
-            ("options", job.game, family),
-            [job.seed],
-            lambda _: [methods.warm_up(job, family).options],
-        )
+        name = "options", job.game, family
+        (found,) = store.each(name, [job.seed], lambda _: [methods.warm_up(job, family).options])
         job.snapshots(f"{family} warm-up").discard()
         return found
 
@@ -63,9 +55,8 @@ def tune(
             learned = methods.learn(job, name, method, point, chosen, ["validation"], marks)
             curves = learned.curves["validation"]
             score = procgen.GAMES[job.game].normalised(curves.returns.mean(axis=1))
-            return [
-                [Runs(*statistics.steps_to_solve(curves), np.array([learned.end.diverged]), score)]
-            ]
+            diverged = np.array([learned.end.diverged])
+            return [[Runs(*statistics.steps_to_solve(curves), diverged, score)]]
 
         ((_, runs),) = sweeping.remembered(store, (job.game, method), [job.seed], [point], compute)
         job.snapshots(name).discard()
@@ -85,10 +76,9 @@ def tune(
 
         then = [partial(counted, *x) for x in every]
         largest = max(estimate.job_bytes(plan._replace(learners={m: x})) for _, m, x in every)
+        workers = estimate.workers(plan, largest)
         for work in (first, then):
-            dispatch.run_all(
-                on_devices(list(machines.share(work))), estimate.workers(plan, largest)
-            )
+            dispatch.run_all(on_devices(machines.share(work)), workers)
 
     def attempt(seeds: Sequence[int], alive: Points) -> Iterator[tuple[Entry, Any, Runs]]:
         for job, entry in product(jobs(seeds), alive):
@@ -97,8 +87,5 @@ def tune(
     best = sweeping.race(plan, tried, attempt, lambda runs: -runs.score.mean(), halving, divide)
     seeds = list(sweeping.tuning_seeds(len(plan.seeds)))
     about = {"study": plan.name, "seeds": seeds, "halving": halving, "games": plan.games}
-    return about | {
-        "budget": plan.budget,
-        "warmup": plan.warmup,
-        "settings": sweeping.by_setting(best),
-    }
+    about |= {"budget": plan.budget, "warmup": plan.warmup}
+    return about | {"settings": sweeping.by_setting(best)}
