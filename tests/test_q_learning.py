@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import chex
 import jax
@@ -184,3 +185,14 @@ def test_following_a_policy():
 def test_bad_budgets(marks, cause):
     with pytest.raises(ValueError, match=cause):
         q_learning.train(KEY, room_table(), QLearning(), marks)
+
+
+def test_a_row_too_wide_for_float_priorities_draws_the_same():
+    row = jnp.array([[1.0, 2.0, 2.0, -jnp.inf, 2.0]])
+    wide = jnp.pad(row, ((0, 0), (0, 2**14)), constant_values=-jnp.inf)
+    bits = jax.random.bits(KEY, (64,), jnp.uint32)
+    narrow, wide = (
+        jax.vmap(partial(q_learning.epsilon_greedy, x, 0, 0.3))(bits) for x in (row, wide)
+    )
+    chex.assert_trees_all_equal(narrow, wide)
+    assert set(narrow[1].tolist()) == {0, 1, 2, 4}

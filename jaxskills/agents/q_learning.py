@@ -83,20 +83,25 @@ def epsilon_greedy(
     # and reading a whole row just after writing to it can make XLA copy the table.
     over_columns = partial(lax.fori_loop, 0, width, unroll=min(width, 32))
 
+    # Priorities are compared as floats, where they fit into a positive one's bits. A compiler turns
+    # the maximum of integers into branches, which are as hard to predict as the draw.
+    kind, shift, least = (jnp.float32, 2, 1 << 23) if width <= 2**14 else (jnp.uint32, 0, 0)
+
     def higher(column: jax.Array, best: jax.Array) -> jax.Array:
         return jnp.where(best > take(q, state, column), best, take(q, state, column))
 
     def luckier(column: jax.Array, carry: tuple[jax.Array, jax.Array]) -> Any:
         # Each column has a random priority, whose low bits say which column it is.
         luck, top = carry
-        priority = jnp.where(take(q, state, column) >= floor, luck + jnp.uint32(column), 0)
-        return luck * np.uint32(0x915F77F5), jnp.maximum(top, priority)
+        priority = ((luck >> shift) + jnp.uint32(least + column)).view(kind)
+        priority = jnp.where(take(q, state, column) >= floor, priority, 0)
+        return luck * np.uint32(0x915F77F5), jnp.where(top > priority, top, priority)
 
     best = over_columns(higher, jnp.float32(-jnp.inf))
     explores = (bits >> 16) < jnp.uint32(jnp.ceil(epsilon * 2**16))
     floor = jnp.where(explores, jnp.finfo(jnp.float32).min, best)
-    _, top = over_columns(luckier, (bits << 16, jnp.uint32(0)))
-    return best, jnp.int32(top & 0xFFFF)
+    _, top = over_columns(luckier, (bits << 16, kind(0)))
+    return best, top.view(jnp.int32) & (0xFFFF >> shift)
 
 
 def train(key: jax.Array, smdp: SemiMDP, settings: QLearning, evaluate_at: Any) -> Result:
@@ -189,13 +194,16 @@ def _learn(
     decay = settings.anneal_alpha / marks[-1]
     inside = links is not None
 
-    def act(values: _Values, decision: jax.Array, slots: Any, steps: jax.Array) -> tuple[Any, ...]:
+    def whose_turn(decision: jax.Array, slots: Any) -> tuple[jax.Array, Any]:
         actor = jnp.uint32(decision) % settings.actors
-        slot = jax.tree.map(lambda x: take(x, actor), slots)
+        return actor, jax.tree.map(lambda x: take(x, actor), slots)
+
+    def act(
+        decide: Any, values: _Values, decision: jax.Array, slots: Any, steps: jax.Array
+    ) -> tuple[Any, ...]:
+        actor, slot = whose_turn(decision, slots)
         state = smdp.situation(slot).index
-        slot, last = smdp.decide(
-            jax.random.fold_in(world_key, decision), slot, take(values.plan, state)
-        )
+        slot, last = decide(jax.random.fold_in(world_key, decision), slot, take(values.plan, state))
         column = last.choice  # exploration around the semi-MDP may overrule the plan
         value = take(values.q, state, column)
         error = target(last.outcome, take(values.best, last.after.index)) - value
@@ -223,23 +231,36 @@ def _learn(
 
         return lax.fori_loop(0, pending.length, step, (values, pending.state))[0]
 
-    def update(learner: _Learner) -> _Learner:
+    def update(decide: Any, learner: _Learner) -> _Learner:
         values, visits, decisions, slots, steps, pending = learner
         state, column, value, _ = pending
         values = replan(values, put(values.q, value, state, column), state, decisions)
         values = learn_inside(values, pending, steps) if inside else values
         visits = put(visits, take(visits, state, column) + 1, state, column)
-        return _Learner(values, visits, decisions + 1, *act(values, decisions + 1, slots, steps))
+        acted = act(decide, values, decisions + 1, slots, steps)
+        return _Learner(values, visits, decisions + 1, *acted)
+
+    def advance(mark: jax.Array, learner: _Learner) -> _Learner:
+        """One update and, in a kernel, a leaner loop of more until a time limit draws near."""
+        learner = update(smdp.decide, learner)
+        if inside or not (isinstance(smdp, Table) and hardware.on_cpu()):
+            return learner
+
+        def early(learner: _Learner) -> jax.Array:
+            _, slot = whose_turn(learner.decisions + 1, learner.slots)
+            return (learner.steps <= mark) & smdp.is_early(slot)
+
+        return lax.while_loop(early, partial(update, smdp.decide_early), learner)
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
-        learner = lax.while_loop(lambda learner: learner.steps <= mark, update, learner)
+        learner = lax.while_loop(lambda x: x.steps <= mark, partial(advance, mark), learner)
         policy, key = _greedy(learner.values), jax.random.fold_in(evaluation_key, mark)
         episode = evaluate(key, plain(smdp), lambda situation: take(policy, situation.index))
         return learner, (episode, learner.decisions)
 
     zero, visits = jnp.int32(0), jnp.zeros(values.q.shape, jnp.int32)
     slots = jax.vmap(smdp.reset)(jax.random.split(reset_key, settings.actors))
-    learner = _Learner(values, visits, zero, *act(values, zero, slots, zero))
+    learner = _Learner(values, visits, zero, *act(smdp.decide, values, zero, slots, zero))
     learner, (curve, decisions) = lax.scan(learn_until, learner, marks)
     return Result(learner.values.q, _greedy(learner.values), learner.visits, curve, decisions)
 

@@ -67,13 +67,27 @@ class Table(struct.PyTreeNode):
     def decide(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         return self._decide(slot, choice, lax.cond)
 
+    def is_early(self, slot: Slot) -> jax.Array:
+        """Whether the time limit is too far off for any choice to reach it."""
+        return slot.time < self.max_steps - self.path.shape[-1]
+
+    def decide_early(
+        self, key: jax.Array, slot: Slot, choice: jax.Array
+    ) -> tuple[Slot, Transition]:
+        """`decide` for a slot that `is_early`, which needs no branch."""
+        return self._arrive(slot, choice, self.entry(slot.state, choice), jnp.bool_(False))
+
     def _decide(self, slot: Slot, choice: jax.Array, branch: Any) -> tuple[Slot, Transition]:
         whole = self.entry(slot.state, choice)
         left = self.max_steps - slot.time
         truncated = whole[1].length >= left
-        state, outcome = branch(
-            truncated, lambda: self._first_steps(slot.state, choice, left), lambda: whole
-        )
+        ran = branch(truncated, lambda: self._first_steps(slot.state, choice, left), lambda: whole)
+        return self._arrive(slot, choice, ran, truncated)
+
+    def _arrive(
+        self, slot: Slot, choice: jax.Array, ran: tuple[jax.Array, Outcome], truncated: jax.Array
+    ) -> tuple[Slot, Transition]:
+        state, outcome = ran
         reached = Slot(state, slot.time + outcome.length)
         transition = Transition(
             before=self.situation(slot),
