@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxskills.cli import main
+from jaxskills import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -15,7 +15,7 @@ PAGES = {
 }
 # A block may follow the name of the file that it is to be saved as.
 BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.S)
-FULL_STUDIES = "README.md", "studies.md", "arcade.md"  # whose commands take minutes
+FULL_STUDIES = "README.md", "studies.md", "arcade.md"  # whose commands are only planned
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,24 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
             exec(compile(text, page, "exec"), names)
         elif language == "sh" and page.name not in FULL_STUDIES:
             for line in text.splitlines():
-                assert main(shlex.split(line.removeprefix("jaxskills "))) == 0
+                assert cli.main(shlex.split(line.removeprefix("jaxskills "))) == 0
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        command
+        for page, text in PAGES.items()
+        if page.name in FULL_STUDIES
+        for _, language, block in BLOCK.findall(text)
+        for command in re.findall(r"^jaxskills (.*)", block * (language == "sh"), re.M)
+    ],
+)
+def test_a_full_studys_command_can_be_planned(command, tmp_path, monkeypatch):
+    if "arcade" in command:
+        pytest.importorskip("envpool")
+    monkeypatch.chdir(tmp_path)
+    assert cli._prepare(shlex.split(command, comments=True))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
