@@ -38,10 +38,20 @@ def as_arrays(**fields: Any) -> dict[str, jax.Array]:
     return {name: jnp.asarray(x, kinds[x.dtype.kind]) for name, x in arrays.items()}
 
 
+def lookup(table: Any, *index: Any) -> jax.Array:
+    """`table[index]`, without the cost of allowing negative indices."""
+    return jnp.asarray(table).at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def same_cell(a: Any, b: Any) -> jax.Array:
+    """Whether cells, [..., 2], are equal. `all` would be a pass of its own over a batch."""
+    return (a[..., 0] == b[..., 0]) & (a[..., 1] == b[..., 1])
+
+
 def walk(position: jax.Array, move: jax.Array, walls: jax.Array) -> jax.Array:
     """The position after a move, which a wall cancels."""
     ahead = position + move
-    return jnp.where(jnp.asarray(walls)[ahead[0], ahead[1]], position, ahead)
+    return jnp.where(lookup(walls, *ahead), position, ahead)
 
 
 def draw_cell(key: jax.Array, allowed: Any) -> jax.Array:
@@ -111,7 +121,7 @@ class GridWorld(environment.Environment[Any, Any]):
         return self.get_obs(state, params), state
 
     def is_terminated(self, state: Any, params: Any) -> jax.Array:
-        return (state.position == params.goal).all()
+        return same_cell(state.position, params.goal)
 
     def action_space(self, params: Any = None) -> spaces.Discrete:
         return spaces.Discrete(self.num_actions)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from envs_jax.grid import GridParams, GridState, GridWorld, as_arrays, draw_cell, walk
+from envs_jax.grid import GridParams, GridState, GridWorld, as_arrays, draw_cell, lookup, walk
 
 ARROWS = ">V<^"  # east, south, west, north
 AHEAD = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.int32)
@@ -15,9 +15,14 @@ VIEW = 5
 SOURCE_RULES: dict[str, Any] = {"step_reward": -1, "max_steps": 1000}
 TARGET_RULES: dict[str, Any] = {"step_reward": 0, "max_steps": 361}
 
-# View cell (x, y) lies 4 - y cells ahead and x - 2 to the right, [direction, x, y, 2].
-_X, _Y = np.indices((VIEW, VIEW), np.int32)[..., None]
-_OFFSETS = np.array([(VIEW - 1 - _Y) * AHEAD[d] + (_X - 2) * AHEAD[(d + 1) % 4] for d in range(4)])
+# View cell (x, y) lies 4 - y cells ahead and x - 2 to the right. Sets of them are integers, where
+# it has bit 5 y + x. The next bit serves the direction.
+_CELLS = VIEW**2
+_Y, _X = np.divmod(np.arange(_CELLS, dtype=np.int32), VIEW)
+_AGENT_X, _AGENT_Y = VIEW // 2, VIEW - 1
+# For each number of the observation, the bit that it tells of, and the kind that sets it.
+_BIT = np.repeat(1 << np.append(VIEW * _X + _Y, _CELLS), 4).astype(np.int32)
+_KIND = np.arange(len(_BIT), dtype=np.int32) % 4
 
 
 @struct.dataclass
@@ -84,21 +89,31 @@ class MiniGrid(GridWorld):
     def step_env(
         self, key: jax.Array, state: MiniGridState, action: Any, params: MiniGridParams
     ) -> tuple[jax.Array, MiniGridState, jax.Array, jax.Array, dict[str, Any]]:
-        direction = (state.direction + (action == 1) - (action == 0)) % 4
-        position = walk(state.position, jnp.asarray(AHEAD)[direction] * (action == 2), params.walls)
+        direction = (state.direction + (action == 1) - (action == 0)) & 3
+        position = walk(state.position, lookup(AHEAD, direction) * (action == 2), params.walls)
         state = MiniGridState(state.time + 1, position, direction)
         terminated = self.is_terminated(state, params)
         return self.get_obs(state, params), state, params.step_reward + terminated, terminated, {}
 
     def get_obs(self, state: MiniGridState, params: MiniGridParams, key: Any = None) -> jax.Array:
         """Floor, wall, goal and an unused bit per seen cell, by column; then the direction."""
-        cells = state.position + jnp.asarray(_OFFSETS)[state.direction]
+        # All is arithmetic on single numbers, which XLA fuses and vectorises over a batch.
+        (row, col), (rows, cols), facing = state.position, params.walls.shape, state.direction
+        sign = 1 - (facing & 2)
+        down, east = sign * (facing & 1), sign * (~facing & 1)  # one step ahead
+        ahead, right = _AGENT_Y - _Y, _X - _AGENT_X
         # Beyond the map, the nearest cell of its outer wall stands in.
-        row, col = (jnp.clip(cells[..., i], 0, n - 1) for i, n in enumerate(params.walls.shape))
-        wall = jnp.asarray(params.walls)[row, col]
-        goal = (cells == params.goal).all(axis=-1) & _OFFSETS[0].any(axis=-1)  # not underfoot
-        kind = jnp.where(_visible(wall), wall + 2 * goal, 4)
-        return jnp.eye(5, 4, dtype=jnp.float32)[jnp.append(kind.ravel(), state.direction)].ravel()
+        cells = jnp.clip(row + ahead * down + right * east, 0, rows - 1) * cols
+        cells += jnp.clip(col + ahead * east - right * down, 0, cols - 1)
+        wall = (jnp.int32(lookup(jnp.ravel(params.walls), cells)) << VIEW * _Y + _X).sum()
+        below, beside = params.goal[0] - row, params.goal[1] - col
+        x, y = _AGENT_X + below * east - beside * down, _AGENT_Y - below * down - beside * east
+        shown = (jnp.uint32(x) < VIEW) & (jnp.uint32(y) < VIEW) & ((below | beside) != 0)
+        goal = jnp.where(shown, 1 << VIEW * y + x, 0)
+        # A kind has two bits: wall and goal, or those of the direction.
+        low, high = wall | (facing & 1) << _CELLS, goal | (facing >> 1) << _CELLS
+        matches = (low ^ (_KIND & 1) - 1) & (high ^ (_KIND >> 1) - 1)
+        return jnp.float32(matches & (_visible(wall) | 1 << _CELLS) & _BIT != 0)
 
     def render(self, state: MiniGridState, params: MiniGridParams, ax: Any = None) -> Any:
         figure, ax = super().render(state, params, ax)
@@ -107,25 +122,24 @@ class MiniGrid(GridWorld):
         return figure, ax
 
 
-def _light_tables() -> tuple[np.ndarray, np.ndarray]:
+def _light_table() -> np.ndarray:
     """For a row of the view as five bits: from the cells that light enters and those that are
-    clear, the cells seen and those where light enters the next row. Both are [32, 32]."""
-    seen, clear = np.indices((2**VIEW,) * 2, np.int32)
+    walls, the cells seen and, in the bits above, those where light enters the next row."""
+    seen, wall = np.indices((2**VIEW,) * 2, np.int32)
     for _ in range(VIEW):
-        lit = seen & clear
+        lit = seen & ~wall
         spread = (lit | lit << 1 | lit >> 1) % 2**VIEW
         seen = seen | spread
-    return seen, spread
+    return (seen | spread << VIEW).ravel()
 
 
-_SEEN, _ONWARD = _light_tables()
+_LIGHT = _light_table()
 
 
 def _visible(wall: jax.Array) -> jax.Array:
-    """MiniGrid's occlusion, [x, y]. Light spreads sideways through clear cells, and then ahead."""
-    xs = jnp.arange(VIEW)[:, None]
-    clear = (~wall << xs).sum(axis=0)
-    entering = [jnp.int32(1 << VIEW // 2)]
-    for y in range(VIEW - 1, 0, -1):
-        entering.insert(0, jnp.asarray(_ONWARD)[entering[0], clear[y]])
-    return (jnp.asarray(_SEEN)[jnp.stack(entering), clear] >> xs) & 1 == 1
+    """MiniGrid's occlusion. Light spreads sideways through clear cells, and then ahead."""
+    whole_row, seen, light = 2**VIEW - 1, jnp.int32(0), jnp.int32(1 << _AGENT_X + VIEW)
+    for y in reversed(range(VIEW)):
+        light = lookup(_LIGHT, light & ~whole_row | wall >> VIEW * y & whole_row)
+        seen |= (light & whole_row) << VIEW * y
+    return seen

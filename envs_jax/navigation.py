@@ -1,5 +1,6 @@
 """Walking to a goal in a grid, by the rules of Cannon and Şimşek's MetaGrid suite."""
 
+from functools import cache
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from gymnax.environments import spaces
 from jax import lax
 from numpy.typing import ArrayLike
 
-from envs_jax.grid import MOVES, GridParams, GridState, GridWorld, as_arrays, walk
+from envs_jax.grid import MOVES, GridParams, GridState, GridWorld, as_arrays, lookup, walk
 
 START = (1, 1)
 WINDOW = 7
@@ -59,13 +60,12 @@ class Navigation(GridWorld):
 
     def get_obs(self, state: GridState, params: NavigationParams, key: Any = None) -> jax.Array:
         """The 7x7 window of walls, then the goal's bearing and its distance."""
-        padded = jnp.pad(params.walls, WINDOW // 2, constant_values=True)
-        window = lax.dynamic_slice(padded, tuple(state.position), (WINDOW, WINDOW))
-        # Subtracting integers gives a goal straight above +0, and so the bearing +2, not -2.
-        below = (params.goal[0] - state.position[0]).astype(jnp.float32)
-        left = (state.position[1] - params.goal[1]).astype(jnp.float32)
-        bearing = jnp.arctan2(left, jnp.where(below == 0, 1e-5, below)) * (2 / jnp.pi)
-        distance = 2 * jnp.sqrt(below**2 + left**2) / params.domain_size
+        padded = jnp.pad(jnp.float32(params.walls), WINDOW // 2, constant_values=1)
+        window = lax.dynamic_slice(padded, tuple(jnp.uint32(state.position)), (WINDOW, WINDOW))
+        below, left = params.goal[0] - state.position[0], state.position[1] - params.goal[1]
+        rows, cols = params.walls.shape
+        bearing = lookup(_bearings(rows, cols), below + rows, left + cols)
+        distance = 2 * jnp.sqrt(jnp.float32(below**2 + left**2)) / params.domain_size
         return jnp.concatenate([window.ravel(), jnp.stack([bearing, distance])], dtype=jnp.float32)
 
     def observation_space(self, params: NavigationParams) -> spaces.Box:
@@ -73,3 +73,12 @@ class Navigation(GridWorld):
         low = jnp.array([0.0] * WINDOW**2 + [-2.0, 0.0])
         high = jnp.array([1.0] * WINDOW**2 + [2.0, farthest])
         return spaces.Box(low, high, low.shape, jnp.float32)
+
+
+@cache
+def _bearings(rows: int, cols: int) -> np.ndarray:
+    """Of a goal that lies `i - rows` below and `j - cols` to the left. An arctangent is slow."""
+    # Converting integers gives a goal straight above +0, and so the bearing +2, not -2.
+    below, left = np.mgrid[-rows:rows, -cols:cols].astype(np.float32)
+    with jax.ensure_compile_time_eval():
+        return np.asarray(jnp.arctan2(left, np.where(below == 0, 1e-5, below)) * (2 / jnp.pi))
