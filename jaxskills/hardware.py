@@ -4,15 +4,17 @@ An accelerator runs the batch side by side. A CPU is fastest with one loop at a 
 tables then stay in its cache.
 """
 
+import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
@@ -33,6 +35,11 @@ def long_loop(loop: Callable[..., T]) -> Callable[..., T]:
     return sequential_vmap(loop) if on_cpu() else loop
 
 
+def each(function: Callable[[Any], T], rows: Any) -> T:
+    """`function` mapped over `rows`: one at a time on a CPU, and otherwise side by side."""
+    return lax.map(function, rows) if on_cpu() else jax.vmap(function)(rows)
+
+
 def kernel(loop: Callable[..., T]) -> Callable[..., T]:
     """A `long_loop` that, on a CPU, is compiled into one native function.
 
@@ -50,13 +57,44 @@ def kernel(loop: Callable[..., T]) -> Callable[..., T]:
         return loop(*args), pieces
 
     def marked(*args: Any) -> T:
-        outputs = jax.jit(using_all)(*args)
+        # A constant would go unused too, since XLA copies it into the call unless it is hidden.
+        outputs = jax.jit(using_all)(*lax.optimization_barrier(args))
         # Marking a value marks the operation that made it, here the whole call.
         outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
         result: T = lax.optimization_barrier(outputs)[0]
         return result
 
     return long_loop(marked)
+
+
+def batch_last(function: Callable[..., T], shared: Any, *item: jax.Array) -> T:
+    """`function(shared, *item)`, which is given one more axis on each of `item`, and returns it.
+
+    `vmap` widens that last axis, where it would otherwise add a first. Picking rows of `shared`
+    and reducing over them then handles whole vectors of items.
+    """
+
+    def plain(shared: Any, batch: list[jax.Array]) -> T:
+        return function(shared, *batch)
+
+    widening = custom_vmap(plain)
+
+    @widening.def_vmap
+    def widen(size: int, mapped: list[Any], shared: Any, batch: list[jax.Array]) -> tuple[T, Any]:
+        if any(jax.tree.leaves(mapped[0])):
+            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
+            results = jax.vmap(plain, axes)(shared, batch)
+        else:
+            pairs = zip(batch, mapped[1], strict=True)
+            full = (x if is_mapped else lax.broadcast(x, [size]) for x, is_mapped in pairs)
+            wider = [lax.collapse(jnp.moveaxis(x, 0, -2), x.ndim - 2) for x in full]
+            results = jax.tree.map(
+                lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], size, batch[0].shape[-1]), -2, 0),
+                widening(shared, wider),
+            )
+        return results, jax.tree.map(lambda _: True, results)
+
+    return jax.tree.map(lambda x: x[..., 0], widening(shared, [x[..., None] for x in item]))
 
 
 def take(array: jax.Array, *index: Any) -> jax.Array:
@@ -78,9 +116,40 @@ def _corner(array: jax.Array, index: tuple[Any, ...]) -> list[jax.Array]:
 
 
 def select(condition: jax.Array, chosen: T, otherwise: T) -> T:
-    """`jnp.where` over two pytrees, for a scalar condition."""
+    """`jnp.where` over two pytrees, for a condition that broadcasts to every leaf."""
     result: T = jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
     return result
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bundle:
+    """A pytree as one array for each dtype, to carry between short compiled calls.
+
+    Each array that enters or leaves a call costs about as much as a simple world's step.
+    """
+
+    arrays: list[jax.Array]
+    # The tree's structure, and each leaf's array, first place and shape.
+    layout: tuple[Any, tuple[Any, ...]] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, tree: Any) -> Self:
+        leaves, structure = jax.tree.flatten(tree)
+        parts: dict[Any, list[jax.Array]] = {}
+        places = []
+        for leaf in map(jnp.asarray, leaves):
+            alike = parts.setdefault(leaf.dtype, [])
+            places.append((list(parts).index(leaf.dtype), sum(map(len, alike)), leaf.shape))
+            alike.append(leaf.ravel())
+        return cls([jnp.concatenate(x) for x in parts.values()], (structure, tuple(places)))
+
+    def open(self) -> Any:
+        structure, places = self.layout
+        return structure.unflatten(
+            self.arrays[i][first : first + math.prod(shape)].reshape(shape)
+            for i, first, shape in places
+        )
 
 
 def in_batches(function: Callable[..., T], size: int, *columns: Any) -> T:

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from worlds import CORRIDOR, DOWN, KEY, LEFT, RIGHT, ROOM_ENV, ROOM_PARAMS, UP, random_hierarchy
 
 import envs_jax
-from jaxskills import options
+from jaxskills import hardware, options
+from jaxskills.fracos.initiation import Strength
 from jaxskills.options import Executor, Move, OptionSet, macros, tabulate, tabulate_tasks, wrap
 
 
@@ -253,3 +254,46 @@ def test_importing_options_loads_no_heavy_package_method_or_learner():
     code = "import sys, jaxskills.options; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"orbax.checkpoint", "gymnax", "jaxskills.fracos", "jaxskills.agents"}
+
+
+def test_mapping_widens_the_last_axis():
+    widths = []
+
+    def picked(shared, x, y):
+        widths.append(x.shape[-1])
+        return x[shared] + y
+
+    def call(shared, x, y):
+        return hardware.batch_last(picked, shared, x, y)
+
+    shared, x, y = jnp.array([2, 0]), jnp.arange(60).reshape(4, 5, 3), jnp.arange(4)
+    inner = jax.vmap(call, (None, 0, None))
+    expected = x[..., shared] + y[:, None, None]
+    np.testing.assert_array_equal(jax.vmap(inner, (None, 0, 0))(shared, x, y), expected)
+    assert max(widths) == 20
+    np.testing.assert_array_equal(jax.vmap(inner)(jnp.stack([shared] * 4), x, y), expected)
+
+
+def test_a_bundle_opens_to_what_it_was_made_of():
+    tree = {"key": KEY, "a": (jnp.eye(2), 2**30, jnp.zeros((0, 3)), 0.5), "b": jnp.int16([1, 2])}
+    bundle = jax.jit(hardware.Bundle.of)(tree)
+    opened = bundle.open()
+    assert len(jax.tree.leaves(bundle)) == 4
+    assert opened.pop("key") == tree.pop("key")
+    chex.assert_trees_all_equal(opened, tree)
+
+
+@pytest.mark.parametrize("chain_length", [2, 3])
+def test_an_accelerator_finds_the_same_memberships(chain_length, monkeypatch):
+    rng = np.random.default_rng(0)
+    obs, chain = np.float32(rng.integers(4, size=(90, 2))), rng.integers(5, size=(90, chain_length))
+    extents = np.full(90, 0.9), np.full(90, 1.6)
+    rule = Strength.fit(obs, chain, rng.integers(-1, 3, 90), *extents, 0.7, 0.5)
+
+    def memberships():
+        return jax.jit(jax.vmap(lambda x: jax.device_put(rule).membership(x)))(obs[:9] / 2)
+
+    row_by_row = memberships()
+    monkeypatch.setattr(hardware, "on_cpu", lambda: False)
+    chex.assert_trees_all_equal(row_by_row, memberships())
+    assert set(np.ravel(row_by_row[0])) == {-1, 0, 1, 2}

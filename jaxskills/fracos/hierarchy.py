@@ -83,16 +83,13 @@ class Hierarchy(Stacked):
     def view(self, obs: jax.Array, index: jax.Array) -> jax.Array:
         point = self.embedding(jnp.ravel(obs))
 
-        def climb(
-            available: jax.Array, level: tuple[Nearest | Strength, jax.Array]
-        ) -> tuple[jax.Array, jax.Array]:
-            rule, first = level
-            chains = rule.chains(point, available, self.options_per_level)
+        def climb(available: jax.Array, level: jax.Array) -> tuple[jax.Array, jax.Array]:
+            chains = self.initiation.chains(point, available, self.options_per_level, level)
+            first = self.num_actions + self.options_per_level * level
             return lax.dynamic_update_slice(available, chains[:, 0] >= 0, (first,)), chains
 
         available = jnp.arange(self.num_actions + self.num_options) < self.num_actions
-        firsts = self.num_actions + self.options_per_level * jnp.arange(self.depth)
-        _, chains = lax.scan(climb, available, (self.initiation, firsts))
+        _, chains = lax.scan(climb, available, jnp.arange(self.depth))
         return jnp.int16(chains).reshape(self.num_options, self.chain_length)
 
     def available(self, view: jax.Array) -> jax.Array:

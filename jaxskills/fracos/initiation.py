@@ -14,13 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import lax
-from jax.custom_batching import custom_vmap
 from numpy.typing import NDArray
 
+from jaxskills import hardware
+from jaxskills.hardware import batch_last, put, take
 from jaxskills.options import register
 
 _BLOCK = 256  # fractures scored at once
+_CANDIDATES = 32  # chains judged at once
 _FAR = np.int32(2**31 - 1)
+_dot = partial(jnp.dot, precision="highest")
 Ints = NDArray[np.integer]
 Floats = NDArray[np.floating]
 
@@ -53,27 +56,45 @@ class Nearest(struct.PyTreeNode):
         """The chains of an option's fractures, from the most frequent."""
         return self.chain[self.option == option]
 
-    def chains(self, obs: jax.Array, available: jax.Array, options: int) -> jax.Array:
-        """The chain that each option would run, or -1 where it cannot start, [options, length]."""
-        point = jnp.round(obs / self.unit)
+    def chains(self, obs: jax.Array, available: jax.Array, options: int, *level: Any) -> jax.Array:
+        """The chain that each option would run, or -1 where it cannot start, [options, length].
 
-        def nearer(block: jax.Array, best: tuple[jax.Array, jax.Array]) -> Any:
-            rows, first = (
-                lax.dynamic_slice_in_dim(x, block * _BLOCK, _BLOCK)
-                for x in (self.obs, self.chain[:, 0])
-            )
-            # The squared distance less `point`'s own square, with the row in the low bits: one
-            # plain minimum is several times quicker than an argmin.
-            distance = (rows**2).sum(axis=1) - 2 * jnp.dot(rows, point, precision="highest")
-            score = jnp.int32(jnp.clip(distance, -(2**22), 2**22)) * _BLOCK + jnp.arange(_BLOCK)
-            score = jnp.where((first >= 0) & available[first], jnp.int32(score), _FAR).min()
-            closer = (score < _FAR) & (score // _BLOCK < best[0])
-            found = score // _BLOCK, jnp.int32(block * _BLOCK + score % _BLOCK)
-            return tuple(jnp.where(closer, new, old) for new, old in zip(found, best, strict=True))
+        Rules stacked on a leading axis take a `level`. Slicing one out would copy its fractures.
+        """
+        point = jnp.round(obs / take(self.unit, *level))
+        distance, row = batch_last(_nearest, (self, level), point, available)
+        starts = (distance < _FAR) & (jnp.arange(options) == take(self.option, *level, row))
+        return jnp.where(starts[:, None], take(self.chain, *level, row), -1)
 
-        distance, row = lax.fori_loop(0, -(-self.size // _BLOCK), nearer, (_FAR, jnp.int32(0)))
-        starts = (distance < _FAR) & (jnp.arange(options) == self.option[row])
-        return jnp.where(starts[:, None], self.chain[row], -1)
+
+def _nearest(
+    of: tuple[Nearest, Any], points: jax.Array, available: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The nearest fracture that can start, as distance and row. States are on the last axis."""
+    rule, level = of
+    within = jnp.arange(_BLOCK, dtype=jnp.int32)[:, None]
+    ones = jnp.ones_like(points[:, :1])  # a product sums short rows quicker than `sum` does
+
+    def nearer(block: jax.Array, best: tuple[jax.Array, jax.Array]) -> Any:
+        rows, chain = (
+            take(x.reshape(*x.shape[:-2], -1, _BLOCK, x.shape[-1]), *level, block)
+            for x in (rule.obs, rule.chain)
+        )
+        first = chain[:, 0]
+        # The squared distance less the point's own square, with the row in the low bits: one
+        # plain minimum is several times quicker than an argmin.
+        if points.shape[1] == 1:  # in one pass over the rows
+            distance = _dot(rows * (rows - 2 * points.T), ones)
+        else:
+            distance = _dot(rows**2, ones) - 2 * _dot(rows, points)
+        score = jnp.int32(jnp.clip(distance, -(2**22), 2**22)) * _BLOCK + within
+        score = jnp.where((first >= 0)[:, None] & available[first], score, _FAR).min(axis=0)
+        closer = (score < _FAR) & (score // _BLOCK < best[0])
+        found = score // _BLOCK, jnp.int32(block * _BLOCK + score % _BLOCK)
+        return hardware.select(closer, found, best)
+
+    nothing = jnp.full(points.shape[1], _FAR), jnp.zeros(points.shape[1], jnp.int32)
+    return lax.fori_loop(0, -(-take(rule.size, *level) // _BLOCK), nearer, nothing)
 
 
 @register("fracos/strength")
@@ -134,64 +155,101 @@ class Strength(struct.PyTreeNode):
         With `min_samples` 1 the nearest fracture gives the cluster, and the second nearest the
         strength. A fracture that was in the cluster always has strength 1.
         """
-        squares = (self.obs**2).sum(axis=1) + (obs**2).sum()
-        distance = squares - 2 * jnp.dot(self.obs, obs, precision="highest")
+        return batch_last(lambda x, obs: x._judge(x._neighbours(obs), slice(None)), self, obs)
+
+    def chains(self, obs: jax.Array, available: jax.Array, options: int, *level: Any) -> jax.Array:
+        """As `Nearest.chains`."""
+        rule = jax.tree.map(lambda x: take(x, *level), self)
+        top, best = batch_last(partial(Strength._search, options=options), rule, obs, available)
+        return jnp.where(top[:, None] > 0, rule.candidate[best], -1)
+
+    # From here on, states are on the last axis.
+
+    def _search(self, obs: jax.Array, available: jax.Array, options: int) -> tuple[jax.Array, ...]:
+        """Each option's greatest strength that passes, or 0, and the first candidate with it."""
+
+        def stronger(
+            neighbours: jax.Array, block: jax.Array, best: tuple[jax.Array, jax.Array]
+        ) -> Any:
+            which = block * _CANDIDATES + jnp.arange(_CANDIDATES, dtype=jnp.int32)
+            option, strength = self._judge(neighbours, which)
+            passes = (strength >= self.min_strength) & available[self.candidate[which, 0]]
+            mine = option[:, None] == jnp.arange(options)[:, None]
+            score = jnp.where(mine, (passes * strength)[:, None], 0)
+            top = score.max(axis=0)
+            first = jnp.where(score == top, which[:, None, None], _FAR).min(axis=0)
+            return hardware.select(top > best[0], (top, first), best)
+
+        def search() -> tuple[jax.Array, jax.Array]:
+            blocks = -(-self.size // _CANDIDATES)
+            return lax.fori_loop(0, blocks, partial(stronger, self._neighbours(obs)), nothing)
+
+        shape = options, obs.shape[1]
+        nothing = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.int32)
+        return lax.cond(self.size > 0, search, lambda: nothing)
+
+    def _neighbours(self, obs: jax.Array) -> jax.Array:
+        """Of each subset's groups, the two nearest fractures. See `_all_at_once`."""
+        squares = (self.obs**2).sum(axis=1, keepdims=True) + (obs**2).sum(axis=0)
+        distance = squares - 2 * _dot(self.obs, obs)
         distance = jnp.where(distance < 2e-6 * squares, 0, distance)  # rounding error
+        if not hardware.on_cpu():
+            return _all_at_once(len(self.candidate), distance, self.group)
+        return hardware.kernel(partial(_row_by_row, len(self.candidate)))(distance, self.group)
+
+    def _judge(self, neighbours: jax.Array, which: Any) -> tuple[jax.Array, jax.Array]:
+        """`membership` of the candidates `which`."""
         # The nearest two in a candidate's group, plus the penalty, bound the true nearest two
         # from above, and for the right subset they are exact.
-        first, row, second = lax.map(
-            lambda groups: _nearest_two_of_states(distance, *groups),
-            (self.group, self.candidate_group),
-        )
-        first, second = first + self.penalty[:, None], second + self.penalty[:, None]
-        nearest = jnp.where(first == first.min(axis=0), row, len(distance) - 1).min(axis=0)
+        groups = jnp.arange(len(self.group))[:, None], jnp.asarray(self.candidate_group)[:, which]
+        first, row, second = jnp.unstack(neighbours[groups], axis=2)
+        first, second = first + self.penalty[:, None, None], second + self.penalty[:, None, None]
+        nearest = jnp.where(first == first.min(axis=0), row, jnp.inf).min(axis=0)
+        nearest = jnp.int32(jnp.minimum(nearest, len(self.obs) - 1))
         reach = jnp.sqrt(jnp.where(row == nearest, second, first).min(axis=0))
         reach = jnp.where(first.min(axis=0) == 0, 0, reach)
-        member = (reach < self.end[nearest]) & (self.candidate[:, 0] >= 0)
+        member = (reach < self.end[nearest]) & (self.candidate[which, :1] >= 0)
         option = jnp.where(member, self.option[nearest], -1)
         return option, jnp.where(option >= 0, jnp.minimum(1, self.full[nearest] / reach), 0)
 
-    def chains(self, obs: jax.Array, available: jax.Array, options: int) -> jax.Array:
-        """The chain that each option would run, or -1 where it cannot start, [options, length]."""
 
-        def search() -> jax.Array:
-            option, strength = self.membership(obs)
-            passes = (strength >= self.min_strength) & available[self.candidate[:, 0]]
-            mine = option == jnp.arange(options)[:, None]
-            score = jnp.where(passes & mine, strength, 0)
-            top = score.max(axis=1, keepdims=True)
-            best = jnp.where(score == top, jnp.arange(len(option)), len(option)).min(axis=1)
-            return jnp.where(top > 0, self.candidate[best], -1)
+def _all_at_once(groups: int, distance: jax.Array, group: jax.Array) -> jax.Array:
+    """Each group's least distance, the first row that has it, and its second least distance.
 
-        nothing = jnp.full((options, self.candidate.shape[1]), -1, jnp.int32)
-        return lax.cond(self.size > 0, search, lambda: nothing)
-
-
-def _nearest_two(distance: jax.Array, group: jax.Array, wanted: jax.Array) -> tuple[jax.Array, ...]:
-    """For each wanted group, its least distance, the row that has it, and its second least.
-
-    `distance` is [rows, ...], and the results are [wanted, ...].
+    From [rows, states] and [subsets, rows], it gives [subsets, groups, 3, states].
     """
-    least = partial(jax.ops.segment_min, segment_ids=group, num_segments=len(wanted))
-    rows = lax.broadcasted_iota(jnp.int32, distance.shape, 0)
-    first = least(distance)
-    row = least(jnp.where(distance == first[group], rows, len(rows)))
-    second = least(jnp.where(rows == row[group], jnp.inf, distance))
-    return first[wanted], row[wanted], second[wanted]
+
+    def of_subset(group: jax.Array) -> jax.Array:
+        least = partial(jax.ops.segment_min, segment_ids=group, num_segments=groups)
+        rows = lax.broadcasted_iota(jnp.float32, distance.shape, 0)
+        first = least(distance)
+        row = least(jnp.where(distance == first[group], rows, jnp.inf))
+        second = least(jnp.where(rows == row[group], jnp.inf, distance))
+        return jnp.stack([first, row, second], axis=1)
+
+    return lax.map(of_subset, group)
 
 
-_nearest_two_of_states = custom_vmap(_nearest_two)
+def _row_by_row(groups: int, distance: jax.Array, group: jax.Array) -> jax.Array:
+    """The same and a spare group, in one pass, which a CPU runs far quicker than scatters."""
+    subsets = len(group)
 
+    def visit(turn: jax.Array, found: jax.Array) -> jax.Array:
+        row, subset = lax.div(turn, subsets), lax.rem(turn, subsets)
+        at = subset, take(group, subset, row)  # no group, -1, is clamped to the spare one
+        first, first_row, second = (take(found, *at, i) for i in range(3))
+        new = take(distance, row)
+        best = hardware.select(
+            new < first,
+            [new, jnp.float32(row), first],
+            [first, first_row, jnp.where(new < second, new, second)],
+        )
+        # Without the barrier, XLA would copy `found` to read it while it writes.
+        return put(found, lax.optimization_barrier(jnp.stack(best)), *at)
 
-@_nearest_two_of_states.def_vmap
-def _with_states_last(size: int, batched: list[bool], *args: jax.Array) -> tuple[Any, Any]:
-    """`vmap` would put states first, and then each scatter strides through memory."""
-    if any(batched[1:]):
-        results = jax.vmap(_nearest_two, [0 if b else None for b in batched])(*args)
-    else:
-        last = _nearest_two_of_states(jnp.moveaxis(args[0], 0, -1), *args[1:])
-        results = tuple(jnp.moveaxis(x, -1, 0) for x in last)
-    return results, (True, True, True)
+    found = jnp.full((subsets, groups + 1, 3, distance.shape[1]), jnp.inf, jnp.float32)
+    rows = (group[-1] >= 0).sum()  # all but padding agree on the empty subset
+    return lax.fori_loop(0, rows * subsets, visit, found)
 
 
 def _first_equal(rows: Ints) -> Ints:

@@ -133,7 +133,11 @@ class Executor(struct.PyTreeNode):
 
     def decide(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         run_key, reset_key = jax.random.split(key)
-        return self.restart(reset_key, *self.finish(run_key, slot, choice))
+        slot, last = self.finish(run_key, slot, choice)
+        if not jax.tree.leaves(slot.view):
+            return self.restart(reset_key, slot, last)
+        # A branch is dear, but less so than a view of the first state after every decision.
+        return lax.cond(last.ended, lambda: self._next_episode(reset_key, slot), lambda: slot), last
 
     def finish(self, key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
         """Like `decide`, but the slot stays in the last state of an episode that ends."""
@@ -160,12 +164,13 @@ class Executor(struct.PyTreeNode):
 
     def restart(self, key: jax.Array, slot: Slot, last: Transition) -> tuple[Slot, Transition]:
         """Begin a new episode if `last` ended one."""
+        return select(last.ended, self._next_episode(key, slot), slot), last
+
+    def _next_episode(self, key: jax.Array, slot: Slot) -> Slot:
         # A world on the host cannot be reset just in case, so it resets itself.
-        hosted = hasattr(self.env, "next_episode")
-        first = (
-            self.env.next_episode(slot.state) if hosted else self.env.reset_env(key, self.params)
-        )
-        return select(last.ended, self._begin(key, *first), slot), last
+        if hasattr(self.env, "next_episode"):
+            return self._begin(key, *self.env.next_episode(slot.state))
+        return self._begin(key, *self.env.reset_env(key, self.params))
 
     def _begin(self, key: jax.Array, obs: Any, state: Any) -> Slot:
         # A loop needs one type throughout, and many worlds reset with other types than they step.

@@ -21,13 +21,13 @@ from jaxskills.options.contract import (
     count_states,
 )
 from jaxskills.options.sequences import Primitives
-from jaxskills.options.smdp import Outcome, SemiMDP
+from jaxskills.options.smdp import SemiMDP
 from jaxskills.options.table import Table
 
 MAX_ENTRIES = 20_000_000  # states times choices, for one task
 _CHECKED: WeakSet[Any] = WeakSet()
 # States looked at together: on a CPU, few enough for their distances to stay in the cache.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 64, 8192
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 128, 8192
 
 
 class _Survey(NamedTuple):
@@ -167,12 +167,34 @@ def _views(options: OptionSet, obs: Any, occupiable: jax.Array) -> View:
 @partial(jax.jit, static_argnames="width")
 def _fill(surveys: _Survey, options: OptionSet, gamma: ArrayLike, width: int | None) -> Table:
     fill = partial(_fill_one, options=options, gamma=jnp.float32(gamma), width=width)
-    tables: Table = lax.map(fill, surveys) if hardware.on_cpu() else jax.vmap(fill)(surveys)
-    return tables
+    return hardware.each(fill, surveys)
 
 
 def _fill_one(survey: _Survey, options: OptionSet, gamma: jax.Array, width: int | None) -> Table:
     choices, available = _columns(survey.mask, width)
+    # A column's choices are about equally long, so few of them wait for the longest.
+    columns = hardware.each(partial(_run, survey, options, gamma), choices.T)
+    next_state, outcome, path, cut_at = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), columns)
+    return Table(
+        obs=survey.obs,
+        choices=choices,
+        available=available,
+        next_state=next_state,
+        outcome=outcome,
+        path=path,
+        cut_at=cut_at,
+        levels=choice_levels(options),
+        markov=jnp.append(jnp.zeros(options.num_actions, bool), options.markov),
+        start=survey.start,
+        max_steps=survey.max_steps,
+        gamma=gamma,
+    )
+
+
+def _run(
+    survey: _Survey, options: OptionSet, gamma: jax.Array, choice: jax.Array
+) -> tuple[Any, ...]:
+    """A column's `next_state`, `outcome`, `path` and `cut_at`, with states on the last axis."""
     key = jax.random.key(0)  # unused by a deterministic set
 
     def view(state: jax.Array) -> View:
@@ -192,25 +214,12 @@ def _fill_one(survey: _Survey, options: OptionSet, gamma: jax.Array, width: int 
         cut_at = jnp.where(run.outcome.cut_short & (cut_at == 0), time + 1, cut_at)
         return time + 1, state, run, path, cut_at
 
-    state = jnp.repeat(jnp.arange(len(choices), dtype=jnp.int32), choices.shape[1])
-    run = jax.vmap(lambda s, c: executor.begin(options, view(s), c, key))(state, choices.ravel())
-    path = jnp.zeros((options.max_length, choices.size), np.min_scalar_type(options.num_actions))
-    start = 0, state, run, path, jnp.zeros(choices.size, jnp.int32)
+    state = jnp.arange(len(choice), dtype=jnp.int32)
+    run = jax.vmap(lambda s, c: executor.begin(options, view(s), c, key))(state, choice)
+    path = jnp.zeros((options.max_length, len(choice)), np.min_scalar_type(options.num_actions))
+    start = 0, state, run, path, jnp.zeros_like(state)
     _, state, run, path, cut_at = lax.while_loop(lambda c: ~c[2].done.all(), tick, start)
-    return Table(
-        obs=survey.obs,
-        choices=choices,
-        available=available,
-        next_state=state.reshape(choices.shape),
-        outcome=Outcome(*(x.reshape(choices.shape) for x in run.outcome)),
-        path=path.T.reshape(*choices.shape, -1),
-        cut_at=cut_at.reshape(choices.shape),
-        levels=choice_levels(options),
-        markov=jnp.append(jnp.zeros(options.num_actions, bool), options.markov),
-        start=survey.start,
-        max_steps=survey.max_steps,
-        gamma=gamma,
-    )
+    return state, run.outcome, path, cut_at
 
 
 def _columns(mask: jax.Array, width: int | None) -> tuple[jax.Array, jax.Array]:
