@@ -12,6 +12,7 @@ from flax import struct
 from gymnax.environments import environment, spaces
 from jax.custom_batching import custom_vmap
 from jax.experimental import io_callback
+from jax.experimental.buffer_callback import buffer_callback
 
 MAX_STEPS = 100_000  # of an episode, where the environment sets no limit
 
@@ -187,8 +188,14 @@ def from_gymnasium(
 def _call(function: Callable[[Any], Any], results: Any, argument: jax.Array) -> Any:
     """`function` on the host. Under `vmap` it is called once, with the whole batch."""
 
+    def in_place(context: Any, outputs: Any, argument: Any) -> None:
+        for output, result in zip(outputs, function(np.asarray(argument)), strict=True):
+            np.asarray(output)[...] = result
+
     @custom_vmap
     def call(argument: jax.Array) -> Any:
+        if jax.default_backend() == "cpu":  # whose buffers NumPy can use, at a tenth of the cost
+            return buffer_callback(in_place, results, has_side_effect=True)(argument)
         return io_callback(function, results, argument)
 
     @call.def_vmap

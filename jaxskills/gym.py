@@ -4,7 +4,8 @@ Importing this module registers ours, as `jaxskills/FourRooms-v0` and so on.
 """
 
 import os
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -15,6 +16,7 @@ from jax.flatten_util import ravel_pytree
 
 import envs_jax
 from envs_jax import host, registry
+from jaxskills.hardware import Bundle
 from jaxskills.options import (
     Executor,
     OptionSet,
@@ -30,6 +32,7 @@ from jaxskills.options import (
 from jaxskills.options.contract import check_sizes, check_states, choice_mask
 
 _PIXELS_A_CELL = 16
+_REMEMBERED = 2**14  # answers of an option set
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
@@ -76,31 +79,88 @@ class _Calls:
     """Decisions from the executor: one compiled call each, however long the option."""
 
     def __init__(self, smdp: Executor) -> None:
-        def reset(seed: jax.Array) -> tuple[Any, Any]:
+        def reset(seed: jax.Array) -> tuple[Bundle, Any]:
             key, first = jax.random.split(jax.random.key(seed))
             slot = smdp.reset(first)
-            return (key, slot), (slot.situation.obs, slot.situation.mask)
+            return Bundle.of((key, slot)), (slot.situation.obs, slot.situation.mask)
 
-        def decide(carry: Any, choice: jax.Array) -> tuple[Any, Any]:
-            key, now = jax.random.split(carry[0])
-            slot, last = smdp.finish(now, carry[1], choice)
-            facts = ravel_pytree((last.outcome, last.truncated))[0]
-            return (key, slot), (last.after.obs, last.after.mask, facts)
+        def decide(carry: Bundle, choice: jax.Array) -> tuple[Bundle, jax.Array]:
+            key, slot = carry.open()
+            key, now = jax.random.split(key)
+            slot, last = smdp.finish(now, slot, choice)
+            seen = last.outcome, last.truncated, last.after.mask, last.after.obs
+            return Bundle.of((key, slot)), jnp.float32(ravel_pytree(seen)[0])
 
         self._reset, self._decide = jax.jit(reset), jax.jit(decide)
 
     def reset(self, seed: int) -> Any:
-        self.carry, seen = self._reset(seed)
-        return seen
+        self.carry, (obs, mask) = self._reset(seed)
+        self._obs_shape, self._choices = obs.shape, len(mask)
+        return obs, mask
 
     def decide(self, choice: int) -> _Decision:
-        self.carry, (obs, mask, facts) = self._decide(self.carry, choice)
-        *sums, length, terminated, cut_short, truncated = np.asarray(facts).tolist()
+        self.carry, seen = self._decide(self.carry, choice)
+        seen, facts = np.asarray(seen), len(Outcome._fields) + 1
+        *sums, length, terminated, cut_short, truncated = seen[:facts].tolist()
         flags: tuple[Any, ...] = int(length), bool(terminated), bool(cut_short)
-        return _Decision(obs, mask, Outcome(*sums, *flags), truncated)
+        mask, obs = seen[facts : facts + self._choices] > 0, seen[facts + self._choices :]
+        return _Decision(obs.reshape(self._obs_shape), mask, Outcome(*sums, *flags), truncated)
 
     def world_state(self, env: Any, params: Any) -> Any:
-        return self.carry[1].state
+        return self.carry.open()[1].state
+
+
+@dataclass(eq=False)
+class _Answer:
+    """What the executor says at one step of a choice."""
+
+    run: Bundle
+    mask: np.ndarray
+    action: int
+    done: bool
+    cut_short: bool
+
+
+class _Oracle:
+    """The executor's rule, for a world that Python steps: one compiled call a question.
+
+    Where the same questions recur and have the same answers, those are remembered.
+    """
+
+    def __init__(self, options: OptionSet, space: gymnasium.Space[Any]) -> None:
+        numbered, shape = isinstance(space, gymnasium.spaces.Discrete), host.observed_shape(space)
+
+        def look(obs: jax.Array) -> Any:
+            return options.view(obs, obs.argmax() if numbered else jnp.int32(-1))
+
+        @jax.jit
+        def reply(before: Any, obs: jax.Array, ended: jax.Array, seed: jax.Array) -> Any:
+            view, key = look(obs), jax.random.key(seed)
+            if isinstance(before, Bundle):
+                run = before.open()
+                outcome = run.outcome._replace(length=run.outcome.length + 1)
+                run = executor.advance(options, run, outcome, ended, view, key)
+            else:
+                run = executor.begin(options, view, before, key)
+            facts = run.action, run.done, run.outcome.cut_short, choice_mask(options, view)
+            return Bundle.of(run), ravel_pytree(facts)[0]
+
+        def answer(before: _Answer | int, seen: Any, ended: bool, seed: int) -> _Answer:
+            obs = np.zeros(shape, np.float32) if seen is None else host.observed(space, seen)
+            run, facts = reply(getattr(before, "run", before), obs, ended, seed)
+            action, done, cut_short = (facts := np.asarray(facts))[:3].tolist()
+            return _Answer(run, facts[3:] > 0, action, bool(done), bool(cut_short))
+
+        blind = not jax.tree.leaves(jax.eval_shape(look, np.zeros(shape, np.float32)))
+        recur = options.deterministic and (blind or numbered)
+        self._answer = lru_cache(_REMEMBERED)(answer) if recur else answer
+        self._blind, self._numbered, self._random = blind, numbered, not options.deterministic
+        self.chance = np.random.default_rng()
+
+    def ask(self, before: _Answer | int, obs: Any, ended: bool = False) -> _Answer:
+        """Begin the choice `before` in `obs`, or go on from an answer whose action led there."""
+        seen = None if self._blind else int(obs) if self._numbered else obs
+        return self._answer(before, seen, ended, int(self._random and self.chance.integers(2**31)))
 
 
 class JaxEnv(gymnasium.Env[Any, Any]):
@@ -163,54 +223,39 @@ class WithOptions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
         name = env.spec.id if env.spec else type(env.unwrapped).__name__
         actions, self._first_action = host.discrete_actions(env.action_space, name)
         check_sizes(options, name, actions, host.observed_shape(env.observation_space))
-        self._numbered = isinstance(env.observation_space, gymnasium.spaces.Discrete)
-        states = gymnasium.spaces.flatdim(env.observation_space) if self._numbered else None
+        numbered = isinstance(env.observation_space, gymnasium.spaces.Discrete)
+        states = gymnasium.spaces.flatdim(env.observation_space) if numbered else None
         check_states(options, name, states)
-        self._choices = actions + options.num_options
+        self._choices, self._gamma = actions + options.num_options, gamma
         self.action_space = gymnasium.spaces.Discrete(self._choices)
+        self._oracle = _Oracle(options, env.observation_space)
         self._mask: np.ndarray | None = None
 
-        def look(obs: jax.Array) -> Any:
-            return options.view(obs, obs.argmax() if self._numbered else jnp.int32(-1))
-
-        def begin(obs: jax.Array, choice: jax.Array, seed: jax.Array) -> executor.Run:
-            return executor.begin(options, look(obs), choice, jax.random.key(seed))
-
-        def advance(run: executor.Run, obs: jax.Array, facts: jax.Array, seed: jax.Array) -> Any:
-            outcome, view = executor.extend(run.outcome, facts[0], facts[1], gamma), look(obs)
-            run = executor.advance(options, run, outcome, facts[2] > 0, view, jax.random.key(seed))
-            return run, choice_mask(options, view)
-
-        self._begin, self._advance = jax.jit(begin), jax.jit(advance)
-        self._available = jax.jit(lambda obs: choice_mask(options, look(obs)))
-
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        obs, info = self.env.reset(seed=seed, options=options)
-        if seed is not None or self._mask is None:
-            self._chance = np.random.default_rng(seed)
-        self._obs = host.observed(self.observation_space, obs)
-        self._mask = np.asarray(self._available(self._obs))
-        return obs, info | {"mask": self.action_masks()}
+        self._obs, info = self.env.reset(seed=seed, options=options)
+        if seed is not None:
+            self._oracle.chance = np.random.default_rng(seed)
+        self._mask = self._oracle.ask(0, self._obs).mask
+        return self._obs, info | {"mask": self.action_masks()}
 
     def step(self, action: Any) -> Step:
-        choice = _checked(action, self._choices, self._mask)
-        run = self._begin(self._obs, choice, self._seed())
-        while True:
-            obs, *facts, info = self.env.step(self._first_action + int(run.action))
-            self._obs = host.observed(self.observation_space, obs)
-            run, mask = self._advance(run, self._obs, np.array(facts, np.float32), self._seed())
-            if run.done:
-                break
-        self._mask, outcome = np.asarray(mask), Outcome(*(x.item() for x in run.outcome))
-        info = info | outcome.info() | {"mask": self.action_masks()}
-        return obs, float(outcome.raw_reward), bool(outcome.terminated), bool(facts[2]), info
+        answer = self._oracle.ask(_checked(action, self._choices, self._mask), self._obs)
+        total, discounted, discount, length = 0.0, 0.0, 1.0, 0
+        while not answer.done:
+            obs, paid, terminated, truncated, info = self.env.step(
+                self._first_action + answer.action
+            )
+            total, discounted = total + float(paid), discounted + discount * float(paid)
+            discount, length = discount * self._gamma, length + 1
+            answer = self._oracle.ask(answer, obs, bool(terminated or truncated))
+        self._obs, self._mask = obs, answer.mask
+        facts: Any = discounted, total, discount, length, terminated, answer.cut_short
+        info = info | Outcome(*facts).info() | {"mask": self.action_masks()}
+        return obs, total, bool(terminated), bool(truncated), info
 
     def action_masks(self) -> np.ndarray:
         """Which actions can be chosen now, [actions]."""
         return np.array(self._mask)
-
-    def _seed(self) -> int:
-        return int(self._chance.integers(2**31))
 
 
 def from_gymnax(

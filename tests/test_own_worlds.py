@@ -291,3 +291,40 @@ def test_importing_options_loads_nothing_heavy():
     code = "import sys, jaxskills.options; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"gymnax", "gymnasium", "orbax", "scipy", "matplotlib"}
+
+
+class Coin(options.OptionSet):
+    """Blind, like a macro, but random."""
+
+    deterministic, num_options, max_length = False, 1, 3
+
+    def view(self, obs, index):
+        return ()
+
+    def act(self, view, cursor, key):
+        return options.Move(jax.random.randint(key, (), 0, 4), cursor, stop=False)
+
+
+class ByState(options.OptionSet):
+    num_options, max_length = 1, 3
+
+    def view(self, obs, index):
+        return index
+
+    def act(self, view, cursor, key):
+        return options.Move(jnp.where(view % 4 == 0, 2, 1), cursor, stop=view == 6)
+
+
+@pytest.mark.parametrize("found", [macros([[2, 2, 1, 1, 1, 2]], 4), ByState(4), Coin(4)])
+def test_remembering_answers_changes_no_step(found, monkeypatch):
+    def trace():
+        env = gym.WithOptions(gymnasium.make("FrozenLake-v1", max_episode_steps=8), found)
+        steps = [env.reset(seed=0)]
+        for action in np.random.default_rng(0).choice([0, 4, 4], 60):
+            steps.append(step := env.step(action))
+            steps += [env.reset()] if step[2] or step[3] else []
+        return steps
+
+    remembered = trace()
+    monkeypatch.setattr(gym, "_REMEMBERED", 0)
+    chex.assert_trees_all_equal(remembered, trace())
