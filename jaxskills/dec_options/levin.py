@@ -9,6 +9,9 @@ import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike, NDArray
 
+from jaxskills import hardware
+from jaxskills.hardware import put, take
+
 
 def streaks(matches: NDArray[np.bool_]) -> NDArray[np.int32]:
     """How many steps in a row match, up to and including each, [..., steps].
@@ -51,19 +54,34 @@ def fewest_decisions(covers: ArrayLike, lengths: ArrayLike) -> jax.Array:
             f"covers must be [options, steps] and lengths [options], not {shape} and "
             f"{np.shape(lengths)}"
         )
-    return _fewest_decisions(jnp.asarray(covers, bool), jnp.asarray(lengths, jnp.int32))
+    # Converting an array here would cost more than the count.
+    return _fewest_decisions(
+        *(x if hasattr(x, "dtype") else jnp.array(x) for x in (covers, lengths))
+    )
 
 
 @jax.jit
 def _fewest_decisions(covers: jax.Array, lengths: jax.Array) -> jax.Array:
     steps = covers.shape[1]
-    if steps == 0:
-        return jnp.int32(0)
-    end = jnp.where(
-        covers & (lengths[:, None] > 0), jnp.arange(steps) + lengths[:, None] - 1, steps
-    )
-    jumps = jnp.zeros((steps, steps), bool).at[end, lengths[:, None] - 1].set(True, mode="drop")
-    return jnp.int32(decision_table(lambda step: jumps[step], steps)[-1])
+    if covers.size == 0:
+        return jnp.int32(steps)
+    return hardware.kernel(_count_back)(covers.astype(bool).T, lengths.astype(jnp.int32))
+
+
+def _count_back(covers: jax.Array, lengths: jax.Array) -> jax.Array:
+    """From the end, so that each step reads one count for each option, however long that is."""
+    steps = len(covers)
+    lengths = jnp.where(lengths > 0, jnp.minimum(lengths, steps + 1), steps + 1)
+
+    def earlier(done: jax.Array, left: jax.Array) -> jax.Array:
+        step = steps - 1 - done
+        after = left.at[step + lengths].get(mode="clip", wrap_negative_indices=False)
+        fewest = jnp.where(take(covers, step), after, steps).min()
+        return put(left, jnp.minimum(fewest, take(left, step + 1)) + 1, step)
+
+    # The decisions left from each state, and then too many, for an option that would overrun.
+    left = jnp.where(jnp.arange(steps + 2) == steps, 0, jnp.int32(steps))
+    return lax.fori_loop(0, steps, earlier, left)[0]
 
 
 def log_loss(steps: Any, choices: Any, decisions: Any) -> Any:
