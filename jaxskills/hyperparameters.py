@@ -83,6 +83,9 @@ class Fracos:
         Literal["nearest", "strength"], "Start a level's nearest option, or all its strong members"
     ] = "nearest"
     min_strength: Annotated[float, "The membership that 'strength' initiation needs"] = 0.99
+    relearn: Annotated[
+        bool, "Each level learns the source tasks again, and does not rewrite their first episodes"
+    ] = False
 
     def __post_init__(self) -> None:
         longest = MAX_STRENGTH_CHAIN if self.initiation == "strength" else MAX_OPTION_LENGTH
@@ -355,6 +358,8 @@ class DecOptions:
     stretches: Annotated[bool, "Also try fixing the inputs that one stretch does not vary"] = True
     max_options: Annotated[int, "The most options that 'held-out' selects"] = 8
     max_length: Annotated[int, "The most steps that they take"] = 8
+    preconditions: Annotated[bool, "Stop short of an action that the sources avoid there"] = True
+    surprise: Annotated[bool, "Stop when an input changes that no source trajectory varies"] = True
 
     def __post_init__(self) -> None:
         check_range(self, "max_options", 1, MAX_OPTIONS_PER_LEVEL)
@@ -413,6 +418,8 @@ def _check_networks(settings: PPO | DQN | DeepPPO, *layers: str) -> None:
 
 # Tables 2, 3 and 5 of the FraCOs paper. It gives no initial value for the bias to scale.
 PAPER_LEARNER = QLearning(actors=64, alpha=0.1, epsilon=0.1, anneal_alpha=True)
-PAPER_FRACOS = Fracos(features="raw", action_weight=1.0, initiation="strength")
+PAPER_FRACOS = Fracos(features="raw", action_weight=1.0, initiation="strength", relearn=True)
 PAPER_DEEP_FRACOS = DeepFracos(recorded_steps=262_144, latent="vae", gan=True)
-PAPER_DEC_OPTIONS = DecOptions(rule="authors", blind=False, stretches=False)
+PAPER_DEC_OPTIONS = DecOptions(
+    rule="authors", blind=False, stretches=False, preconditions=False, surprise=False
+)

@@ -241,7 +241,7 @@ def test_a_failing_source_is_trained_again_counted_and_never_used(combo):
 
 
 def test_options_run_their_sub_policy_for_their_length_and_can_be_saved(combo, solved, tmp_path):
-    found = dec_options.discover(*solved)
+    found = dec_options.discover(*solved, DecOptions(preconditions=False, surprise=False))
     task = envs_jax.make("ComboGrid", size=3)[1]
     table = jax.device_get(options.tabulate(combo[0], task, found))
     assert found.lengths[0] >= 2
@@ -254,15 +254,19 @@ def test_options_run_their_sub_policy_for_their_length_and_can_be_saved(combo, s
     chex.assert_trees_all_equal(options.load(tmp_path), found)
 
 
-def test_version_1_of_a_set_and_its_sources_still_opens(solved, tmp_path):
+@pytest.mark.parametrize(("version", "later"), [(1, ["saved", "guard"]), (2, ["guard"])])
+def test_an_older_set_and_its_sources_still_open(solved, tmp_path, version, later):
     found = dec_options.discover(*solved)
     options.save(tmp_path, found, solved[1][0])
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    for part, added in (("options", ["saved"]), ("sources", ["task", "success", "num_actions"])):
+    for part, added in (("options", later), ("sources", ["task", "success", "num_actions"])):
         fields = {k: x for k, x in manifest[part]["fields"].items() if k not in added}
         manifest[part] |= {"version": 1, "fields": fields}
+    manifest["options"]["version"] = version
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
-    chex.assert_trees_all_equal(options.load(tmp_path), found.replace(saved=None))
+    old = options.load(tmp_path)
+    chex.assert_trees_all_equal(old, found.replace(**dict.fromkeys(later)))
+    assert (old.available(old.view(solved[1][0].obs[0], 0)) == (found.lengths > 0)).all()
     chex.assert_trees_all_equal(options.load_sources(tmp_path), solved[1][0])
 
 
@@ -283,7 +287,7 @@ def test_fixing_what_a_stretch_does_not_vary_frees_a_behaviour_from_its_place():
     stuck = from_arrays([np.zeros((2, 2))] * 2, [[0, 0], [1, 0]])
     found = dec_options.discover([policy, stuck, stuck], tasks)
     assert (found.lengths.tolist()[:2], found.source[0], found.saved[0]) == ([8, 0], 0, 21)
-    assert [found.view(np.float32([-7, phase]), 0)[0] for phase in (0, 1)] == [0, 1]
+    assert [found.view(np.float32([-7, phase]), 0).action[0] for phase in (0, 1)] == [0, 1]
     assert "reads 1 of 2 inputs" in found.describe()[0]["note"]
 
 
@@ -302,7 +306,7 @@ def test_an_empty_selection_is_reported():
         found = dec_options.discover(
             [never_right], [episodes([[0], [1], [2]], [1, 1, 1], [0, 0, 1])]
         )
-    assert not found.available(None).any()
+    assert not found.available(found.view(np.zeros(1), 0)).any()
 
 
 @pytest.mark.parametrize(

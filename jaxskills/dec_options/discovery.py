@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxskills.agents.trajectories import Trajectories
-from jaxskills.dec_options import search, selection, stretches
+from jaxskills.dec_options import guards, search, selection, stretches
 from jaxskills.dec_options.evidence import Candidates, Evidence, gather
 from jaxskills.dec_options.network import Network, all_masks, greedy_actions
 from jaxskills.dec_options.selection import Pick
@@ -64,7 +64,8 @@ def decompose(
     parts = [network_of(row) for row in rows], found.masks[rows], lengths, found.source[rows]
     saved = np.pad(selection.savings(picks, found, evidence), (0, size - len(picks)))
     options = _as_set(*parts, longest, trajectories[0].obs.shape[1:])
-    return options.replace(saved=jax.device_put(saved.astype(np.int32))), loss
+    guard = guards.fit(evidence, actions, settings.preconditions, settings.surprise)
+    return jax.device_put(options.replace(saved=saved.astype(np.int32), guard=guard)), loss
 
 
 def whole_policies(
