@@ -47,13 +47,14 @@ def compare(
         for name in asked or ():
             check_name(kind, name, dict.fromkeys(names))
     found = Comparison({}, {})
-    for label, run in zip(labels(runs, summaries), all_curves, strict=True):
+    for label, run, summary in zip(labels(runs, summaries), all_curves, summaries, strict=True):
         for setting, rows in run.items():
             for method, curves in rows.items():
                 wanted = not methods or {method, family_of(method)} & set(methods)
                 if wanted and setting in (settings or run):
                     name = f"{method} ({label})" if label else method
-                    row = statistics.summarise(curves, rows.get(baseline_of(method)))
+                    cost = summary["statistics"][setting][method].get("discovery_steps", 0)
+                    row = statistics.summarise(curves, rows.get(baseline_of(method)), cost)
                     found.curves.setdefault(setting, {})[name] = curves
                     found.statistics.setdefault(setting, {})[name] = row
     if not found.curves:

@@ -17,6 +17,7 @@ HEADINGS = (
     "final\nlength",
     "area",
 )
+_COSTS = "discovery\nsteps", "tasks to\npay back"
 
 
 def progress_bars() -> progress.Progress:
@@ -68,8 +69,9 @@ def print_table(statistics: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> No
     for setting, rows in statistics.items():
         bounded = any(row.get("speedup_is_lower_bound") for row in rows.values())
         caption = ">= : flat solved fewer than nine tasks in ten within the budget" * bounded
-        lines = [[method, *cells(method, row)] for method, row in rows.items()]
-        print_rows(["method", *HEADINGS], lines, ["method"], setting, caption)
+        costly = any("discovery_steps" in row for row in rows.values())
+        lines = [[name, *cells(name, row), *_costs(row) * costly] for name, row in rows.items()]
+        print_rows(["method", *HEADINGS, *_COSTS * costly], lines, ["method"], setting, caption)
 
 
 def print_summary(summary: Mapping[str, Any]) -> None:
@@ -128,6 +130,13 @@ def print_times(total: float, phases: Mapping[str, float]) -> None:
     print(
         f"Took {total:.1f} s. Seconds per phase, compiling included, added over threads:\n  {parts}"
     )
+
+
+def _costs(row: Mapping[str, Any]) -> list[str]:
+    if "discovery_steps" not in row:
+        return ["", ""]
+    tasks = row["tasks_to_pay_back"]
+    return [f"{row['discovery_steps']:,.0f}", f"{tasks:,}" if tasks else "never"]
 
 
 def _speedup(row: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Learning curves, and the statistics that studies report of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -104,8 +105,11 @@ def _decisions_to_solve(curves: Curves, steps: NDArray[np.integer]) -> Any:
     return np.maximum(np.take_along_axis(curves.decisions, at_solving, axis=-1)[..., 0], 1)
 
 
-def summarise(curves: Curves, flat: Curves | None) -> dict[str, Any]:
-    """The closing table's row for a method's curves, [seeds, tasks, evaluations]."""
+def summarise(curves: Curves, flat: Curves | None, cost: float = 0) -> dict[str, Any]:
+    """The closing table's row for a method's curves, [seeds, tasks, evaluations].
+
+    `cost` is the primitive steps that a seed spent on source tasks.
+    """
     steps, solved = steps_to_solve(curves)
     decisions = _decisions_to_solve(curves, steps)
 
@@ -143,6 +147,10 @@ def summarise(curves: Curves, flat: Curves | None) -> dict[str, Any]:
         row["probability_of_beating_flat"] = probability_of_beating(
             -steps.reshape(-1, 1), -flat_steps.reshape(-1, 1)
         )
+        if cost:
+            saved = flat_steps.mean() - steps.mean()  # savings add up, so the mean counts here
+            row["discovery_steps"] = cost
+            row["tasks_to_pay_back"] = math.ceil(cost / saved) if saved > 0 else None
     return {name: np.asarray(value).tolist() for name, value in row.items()}
 
 

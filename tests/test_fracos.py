@@ -234,6 +234,17 @@ def test_discovered_options_speed_up_unseen_tasks():
     assert deep.curve.terminated.mean() > 0.3 > 0.15 > flat.curve.terminated.mean()
 
 
+def test_one_pass_gives_the_hierarchy_that_its_episodes_alone_give():
+    tasks = metagrid.tasks("14x14", "source", 0, 40)
+    each = rounds([KEY], ROOM_ENV, [tasks], 2, 10_000, 0.95, Fracos(), QLearning(), 0.99)
+    (first,), (second,) = each
+    episodes, rewritten = first.solved.trajectories, second.solved.trajectories
+    np.testing.assert_array_equal(rewritten.actions, episodes.actions)
+    assert len(rewritten.choice) < 0.7 * len(episodes.choice)
+    recorded = fracos.discover_from(episodes, depth=2, success_return=0.95)
+    chex.assert_trees_all_equal(second.options, recorded)
+
+
 def test_a_level_does_not_depend_on_the_depth_asked_for(paper_rounds):
     tasks = metagrid.tasks("14x14", "source", 0, 40)
     ((alone,),) = rounds([KEY], ROOM_ENV, [tasks], 1, 10_000, 0.95, PAPER_FRACOS, QLearning(), 0.99)

@@ -81,14 +81,18 @@ def test_a_bad_map_names_its_file_and_line(home, capsys):
     assert "bad.txt: line 3 of the map has the unknown character 'X'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("flags", "passes"), [([], 0), (["--options-per-level", "5"], 1)])
+@pytest.mark.parametrize(
+    ("flags", "passes"), [([], 0), (["--options-per-level", "5"], 0), (["--relearn"], 1)]
+)
 def test_source_from_repeats_only_the_passes_that_would_differ(home, tmp_path, flags, passes):
     reused, whole = tmp_path / "a", tmp_path / "b" if flags else home / "first"
     assert main([*TRANSFER, *flags, "--source-from", "first", "--out", str(reused)]) == 0
     assert not flags or main([*TRANSFER, *flags, "--out", str(whole)]) == 0
     assert rows(reused) == rows(whole)
-    steps = [summary(run)["steps"]["discovery"] for run in (reused, whole)]
-    assert 2 * steps[0] == passes * steps[1]
+    first, again, alone = (
+        summary(x)["steps"]["discovery"] for x in (home / "first", reused, whole)
+    )
+    assert (again, alone) == (passes * first, (passes + 1) * first)
 
 
 @pytest.mark.parametrize(

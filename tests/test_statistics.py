@@ -41,6 +41,14 @@ def test_a_summary_by_hand():
     assert not statistics.summarise(flat, quick)["speedup_is_lower_bound"]
 
 
+def test_discovery_pays_back_by_the_mean_saving():
+    flat, quick = curves(["000111"], ["000000"]), curves(["111111"], ["011111"])
+    tasks = [statistics.summarise(quick, flat, x)["tasks_to_pay_back"] for x in (110, 111)]
+    assert tasks == [2, 3]  # each saves 70 - 15 steps
+    assert statistics.summarise(flat, quick, 110)["tasks_to_pay_back"] is None
+    assert "discovery_steps" not in statistics.summarise(quick, flat)
+
+
 def test_one_seed_has_no_interval():
     assert statistics.summarise(curves(["111111"]), None)["steps_to_solve_interval"] is None
 

@@ -15,6 +15,7 @@ from jaxskills.studies import metagrid, rooms
 from jaxskills.studies.config import FIRST_TUNING_SEED, STUDIES, NavigationConfig
 from jaxskills.studies.navigation import transfer, tuning
 from jaxskills.studies.navigation.plan import make_plan
+from jaxskills.studies.sweeping import Runs
 
 ROOT = Path(__file__).parents[1]
 SMALL = "metagrid --settings 14x14 --source-tasks 30 --test-tasks 30 --budget 6000".split()
@@ -62,7 +63,8 @@ def test_the_summary_follows_from_the_curves(small_run):
         assert table[method]["steps_to_solve"] == statistics.iqm(steps)
     assert all(x["steps"] == x["decisions"] for curve in runs["flat"].values() for x in curve)
     assert table["fracos-3"]["speedup"] > 1.5 > table["random-options"]["speedup"]
-    assert summary(small_run)["steps"] == {"discovery": 240 * 12_000, "learning": 360 * 6000}
+    assert table["fracos-3"]["discovery_steps"] == 30 * 12_000
+    assert summary(small_run)["steps"] == {"discovery": 60 * 12_000, "learning": 360 * 6000}
 
 
 def test_option_usage_adds_up(small_run):
@@ -83,7 +85,8 @@ def test_options_are_saved_with_their_sources(small_run):
     np.testing.assert_array_equal(
         sources["tasks"]["goal"], metagrid.tasks("14x14", "source", 1, 30).goal
     )
-    policies, episodes = sources["rounds"][2]["policies"], sources["rounds"][2]["trajectories"]
+    assert sources["rounds"][2]["trajectories"].length.max() > 2
+    policies, episodes = sources["rounds"][0]["policies"], sources["rounds"][0]["trajectories"]
     np.testing.assert_array_equal(policies[episodes.episode, episodes.state], episodes.choice)
 
 
@@ -295,6 +298,13 @@ def test_tuning_finds_the_better_point_and_a_study_can_load_it(tmp_path):
     target = make_plan("metagrid", config, tmp_path / "tuned.json").targets["14x14"]
     assert (target.learners["flat"].alpha, target.learners["flat"].epsilon) == (1, 0)
     assert target.headline_depth == 4
+
+
+def test_tuning_takes_a_slower_point_for_shorter_final_paths():
+    def cost(steps, solved, detour):
+        return tuning._cost(Runs(*(np.full(4, x) for x in (steps, solved, False)), detour=[detour]))
+
+    assert cost(200, True, 1.004) < cost(300, True, 1) < cost(100, True, 1.1) < cost(50, False, 1)
 
 
 @pytest.mark.parametrize("study", ["metagrid", "rooms"])

@@ -69,7 +69,7 @@ def _add_command(
 
 
 def _add_study(commands: Any, name: str, module: str, out: str) -> Parser:
-    _, config, _, summary = STUDIES[name]
+    config, summary = STUDIES[name].config, STUDIES[name].summary
     others = config.METHODS[len(config.DEFAULT_METHODS) :]
     methods = f"Default methods: {', '.join(config.DEFAULT_METHODS)}. Others: {', '.join(others)}."
     command = _add_command(

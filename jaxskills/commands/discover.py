@@ -31,6 +31,8 @@ def prepare(given: dict[str, Any]) -> Callable[[], None]:
         needs = "does not go with" if "policies" in given else "needs"
         raise ValueError(f"--{others[0].replace('_', '-')} {needs} --policies")
     settings = Fracos(**group(given, "fracos"))
+    if settings.relearn:
+        raise ValueError("--relearn needs the tasks themselves, so it is for the studies")
     settings.check_depth(depth := given.get("depth", 3))
 
     reading = given.get("actions"), given.get("obs_columns"), given.get("obs_shape")

@@ -1,4 +1,4 @@
-"""The loop that learns the source tasks with level k to discover level k + 1."""
+"""The loop that discovers level k + 1 from episodes that use level k."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from jaxskills.timing import Stopwatch
 
 
 class Solved(NamedTuple):
-    """One pass over the source tasks."""
+    """One pass over the source tasks, or the first pass with its episodes rewritten."""
 
     policies: NDArray[np.integer]  # [tasks, states] the greedy choice
     trajectories: Trajectories  # each task's greedy episode
@@ -53,7 +53,7 @@ def discover(
     Args:
         env: A numbered, deterministic world. For any other, see `discover_from`.
         tasks: Its params, with a leading axis.
-        budget: The primitive steps that each task is learned for, at each level.
+        budget: The primitive steps that each task is learned for, in each pass.
         success_return: The return that makes a trajectory worth clustering. By default, any that
             ends its task is.
     """
@@ -89,9 +89,7 @@ def discover_from(
     levels: list[Level] = []
     parsed = trajectories
     for number in range(1, depth + 1):
-        levels.append(
-            find_level(parsed, success_return, settings, levels[-1].embedding if levels else None)
-        )
+        levels = _grow(levels, parsed, success_return, settings)
         options = stack(levels, depth, trajectories, num_actions, settings)
         if levels[-1].why_empty:  # and so would be all above it
             warnings.warn(f"level {number} is empty: {levels[-1].why_empty}", stacklevel=2)
@@ -122,21 +120,33 @@ def rounds(
     check_marks(budget)
     clock = clock or Stopwatch()
     sets: list[OptionSet] = [Primitives(env.num_actions)] * len(keys)
-    found: list[list[Level]] = [[] for _ in keys]
+    found: list[list[Round]] = [[] for _ in keys]
     for number in range(depth):
         if number < min(map(len, known)):
             passes = [x[number] for x in known]
-        else:
+        elif settings.relearn or not number:
             passes = solve(keys, env, tasks, sets, number, budget, learner, gamma, clock)
-        done = []
-        for solved, levels in zip(passes, found, strict=True):
+        else:
+            with clock("rewriting"):
+                passes = [
+                    Solved(x.solved.policies, parse(options, x.solved.trajectories), None)
+                    for (x, *_), options in zip(found, sets, strict=True)
+                ]
+        for solved, below in zip(passes, found, strict=True):
             with clock("clustering"):
-                below = levels[-1].embedding if levels else None
-                levels.append(find_level(solved.trajectories, success_return, settings, below))
-                options = stack(levels, depth, solved.trajectories, env.num_actions, settings)
-            done.append(Round(solved, levels[-1], options))
-        sets = [x.options for x in done]
-        yield done
+                levels = [x.level for x in below]
+                grown = _grow(levels, solved.trajectories, success_return, settings)
+                options = stack(grown, depth, solved.trajectories, env.num_actions, settings)
+            below.append(Round(solved, grown[-1], options))
+        sets = [x[-1].options for x in found]
+        yield [x[-1] for x in found]
+
+
+def _grow(
+    levels: list[Level], episodes: Trajectories, success_return: float | None, settings: Fracos
+) -> list[Level]:
+    below = levels[-1].embedding if levels else None
+    return [*levels, find_level(episodes, success_return, settings, below)]
 
 
 def solve(

@@ -48,9 +48,15 @@ def _covers(options: OptionSet, steps: Trajectories) -> np.ndarray:
     choice, lengths = option + options.num_actions, np.zeros(0, int)
     if len(start):
         last = np.append(np.diff(steps.episode) != 0, True)
-        record = jax.device_put((views, seen, steps.choice, last))
+        record = jax.device_put(jax.tree.map(_padded, (views, seen, steps.choice, last)))
         lengths = in_batches(partial(_follow, options, *record), _BATCH, start, choice)
     return np.column_stack([start, choice, lengths])[lengths > 1]
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """Repeated up to a power of two, so that like records share a compiled program."""
+    size = max(4096, 1 << (len(rows) - 1).bit_length())
+    return np.resize(rows, (size, *rows.shape[1:]))
 
 
 @jax.jit

@@ -254,6 +254,8 @@ class Listing(NamedTuple):
     config: type[Config]
     tuning_seeds: int  # of the values that ship
     summary: str
+    # The last release that changed its results. Checkpoints from before it cannot be gone on from.
+    results_since: str = "0.3.0"
 
 
 STUDIES = {
@@ -263,6 +265,6 @@ STUDIES = {
     "crossing": Listing(
         "decomposition", DecompositionConfig, 12, "Dec-Options on MiniGrid's rooms"
     ),
-    "arcade": Listing("arcade", ArcadeConfig, 1, "Deep FraCOs on Procgen"),
+    "arcade": Listing("arcade", ArcadeConfig, 1, "Deep FraCOs on Procgen", "0.2.0"),
     "transfer": Listing("navigation", MapsConfig, 4, "FraCOs on your own maps"),
 }

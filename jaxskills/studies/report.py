@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from jaxskills.names import baseline_of
 from jaxskills.options import OptionSet, Table
 from jaxskills.studies import custom
 from jaxskills.studies.checkpoints import Store
+from jaxskills.studies.config import STUDIES
 from jaxskills.timing import Stopwatch
 
 DIVERGED = "diverged: its weights came to hold NaN or infinity, so it stopped learning"
@@ -54,8 +55,12 @@ def write(
     curves: results.Results,
     details: dict[str, Any],
     clock: Stopwatch,
+    cost: Callable[[str, str], float] = lambda setting, method: 0,
 ) -> None:
-    """Write the curves, their figure and the summary, which takes in a study's own `details`."""
+    """Write the curves, their figure and the summary, which takes in a study's own `details`.
+
+    `cost` gives the primitive steps of a seed's discovery, for a setting and a method.
+    """
     with clock("writing"):
         with files.replacing(folder / "curves.csv") as path:
             results.write_curves(path, curves, seeds)
@@ -65,7 +70,10 @@ def write(
         plots.learning_curves(path, curves)
     with clock("statistics"):
         table = {
-            setting: {m: statistics.summarise(x, rows.get(baseline_of(m))) for m, x in rows.items()}
+            setting: {
+                m: statistics.summarise(x, rows.get(baseline_of(m)), cost(setting, m))
+                for m, x in rows.items()
+            }
             for setting, rows in curves.items()
         }
         overall = {
@@ -122,7 +130,7 @@ def identity(plan: Any, config: dict[str, Any]) -> dict[str, Any]:
     flags = {x: json.dumps(getattr(plan.config, x), sort_keys=True) for x in plan.config.OVERRIDES}
     code = {name: custom.fingerprint(x) for name, x in plan.config.discovery.items()}
     return (
-        {"study": plan.name, "jaxskills": jaxskills.__version__}
+        {"study": plan.name, "jaxskills": STUDIES[plan.name].results_since}
         | {name: value for name, value in config.items() if name not in free}
         | {"flags": flags, "code": code, "settings": config["settings"]}
     )
@@ -155,17 +163,17 @@ def option_usage(tables: Table, visits: Any, **where: Any) -> dict[str, Any]:
 
     `visits` has the shape of the tables' entries, which may or may not have an axis of tasks.
     """
-    available, choices = np.asarray(tables.available), np.asarray(tables.choices)
-    counts = {
-        "available": visits.sum(axis=-1, keepdims=True) * available,
-        "chosen": visits,
-        "cut_short": visits * np.asarray(tables.outcome.cut_short),
-    }
+    fields = tables.available, tables.choices, tables.outcome.cut_short
+    available, choices, cut_short = map(np.asarray, fields)
+    counts = visits.sum(axis=-1, keepdims=True) * available, visits, visits * cut_short
     levels = np.atleast_2d(tables.levels)[0]
+    totals = [np.bincount(choices.ravel(), x.ravel(), len(levels)) for x in counts]
+    return where | usage_row(levels, int(visits.sum()), np.array(totals, int))
+
+
+def usage_row(levels: Any, decisions: int, counts: Any) -> dict[str, Any]:
+    """From each choice's level, and how often it was available, chosen and cut short."""
     options = np.flatnonzero(levels)
-    columns = {"choice": options, "level": levels[options]}
-    for name, count in counts.items():
-        columns[name] = np.bincount(choices.ravel(), count.ravel(), len(levels))[options].astype(
-            int
-        )
-    return where | {"decisions": int(visits.sum())} | {k: x.tolist() for k, x in columns.items()}
+    columns = options, np.asarray(levels)[options], *counts[:, options]
+    named = zip(("choice", "level", "available", "chosen", "cut_short"), columns, strict=True)
+    return {"decisions": decisions} | {name: x.tolist() for name, x in named}

@@ -28,6 +28,7 @@ class Runs(NamedTuple):
     solved: Any
     diverged: Any
     score: Any = ()  # where a study ranks by something else, such as the final return
+    detour: Any = ()  # in navigation, the final episode's length over the shortest
 
 
 # From some seeds and the points still in the race, each point's runs on them. See `remembered`.
@@ -115,12 +116,13 @@ def race(
             alive = {x: ranked(x)[: -(-len(alive[x]) // 2)] for x in alive}
 
     def row(entry: Entry, point: Any) -> dict[str, Any]:
-        steps, solved, diverged, score = so_far(entry, point)
+        steps, solved, diverged, score, detour = so_far(entry, point)
         scores = {
             "steps_to_solve": round(float(statistics.iqm(steps))),
             "share_solved": round(float(solved.mean()), 3),
         }
         scores |= {"score": round(float(score.mean()), 4)} if len(score) else {}
+        scores |= {"detour": round(float(statistics.iqm(detour)), 4)} if len(detour) else {}
         return scores | {"runs": len(steps), "diverged": int(diverged.sum())}
 
     def varied(entry: Entry, point: Any) -> dict[str, Any]:

@@ -8,11 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from rich.progress import Progress
 
 from jaxskills import files, machines, options, pictures
-from jaxskills.agents import deep
 from jaxskills.agents.deep import Agent
 from jaxskills.agents.deep.acting import Actors
 from jaxskills.options.contract import choice_levels
@@ -118,7 +116,8 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
             pictures.save_frames(path, _episode(job, end.agent))
     run = {"game": game, "method": method, "seed": seed, "steps": steps, "diverged": end.diverged}
     for setting, levels in settings.items():
-        piece = {"curves": tuple(curves[levels]), "run": run | {"usage": _usage(end)}}
+        usage = report.usage_row(choice_levels(end.agent.options), end.decisions, end.usage)
+        piece = {"curves": tuple(curves[levels]), "run": run | {"usage": usage}}
         (piece["random"],) = store.each(("random", setting), [seed], partial(_random, job, levels))
         store.put(("curves", setting, method, seed), piece)
     job.snapshots(method).discard()
@@ -127,15 +126,6 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
 def _random(job: Job, levels: str, seeds: list[int]) -> list[float]:
     """The same for every method, so the store keeps it."""
     return [methods.random_returns(job, levels).mean().item()]
-
-
-def _usage(end: deep.Progress) -> dict[str, Any]:
-    """As `report.option_usage` gives it."""
-    levels = np.asarray(choice_levels(end.agent.options))
-    chosen = np.flatnonzero(levels)
-    columns = chosen, levels[chosen], *end.usage[:, chosen]
-    named = zip(("choice", "level", "available", "chosen", "cut_short"), columns, strict=True)
-    return {"decisions": end.decisions} | {name: x.tolist() for name, x in named}
 
 
 def _episode(job: Job, agent: Agent) -> Iterator[tuple[Any, int]]:

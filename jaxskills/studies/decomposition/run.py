@@ -69,7 +69,11 @@ def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
             }
             with files.replacing(folder / f"visits-{setting}.png") as path:
                 figures.draw_visits(path, plan.study.test_task(setting), cells)
-    report.write(folder, plan.seeds, curves, details, clock)
+
+    def cost(setting: str, method: str) -> float:
+        return float(np.mean([_spent(pieces[setting, method, x]["account"]) for x in plan.seeds]))
+
+    report.write(folder, plan.seeds, curves, details, clock, cost)
 
 
 def _worker(
@@ -154,10 +158,7 @@ def _worker(
         where = {"setting": setting, "method": method, "seed": seed}
         title = f"{method}, {setting}, seed {seed}"
         if result.diverged:
-            bars.console.out(
-                f"{title} {report.DIVERGED}",
-                highlight=False,
-            )
+            bars.console.out(f"{title} {report.DIVERGED}", highlight=False)
         with clock("figures"):
             cells = figures.cell_visits(env, task, table, visits)
             if seed == plan.seeds[0] and method in shown and not result.diverged:
@@ -196,6 +197,11 @@ def _account(found: transfer.Discovery, family: str) -> dict[str, Any]:
         "carried": carried,
         "notes": notes,
     }
+
+
+def _spent(account: dict[str, Any]) -> int:
+    """The primitive steps that a family took in the source tasks."""
+    return sum(account["steps"]) + sum(x["steps"] for x in account["carried"].values())
 
 
 def _merged(accounts: list[dict[str, Any]]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def write(plan: Plan, folder: Path, store: Store, clock: Stopwatch) -> None:
         "levels": levels,
         "option_usage": [x["usage"] for x in pieces.values() if x["usage"]],
     }
-    report.write(folder, plan.seeds, curves, details, clock)
+    report.write(folder, plan.seeds, curves, details, clock, partial(transfer.cost, plan))
 
 
 def _worker(

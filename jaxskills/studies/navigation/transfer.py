@@ -90,7 +90,7 @@ def discover(
         for number, level in enumerate(levels):
             for seed, discovery, its_round in zip(seeds, found, level, strict=True):
                 discovery.hierarchies.setdefault(family, []).append(its_round)
-                if number >= min(map(len, before)):
+                if plan.discovery[family].relearn and number >= min(map(len, before)):
                     store.put(_pass(source, family, number, seed), tuple(its_round.solved))
             advance(len(seeds))
             stopping.check()
@@ -105,8 +105,24 @@ def discovery_steps(plan: Plan, source: str, seed: int) -> int:
     """The primitive steps of one seed's passes over the source tasks, but for an earlier run's."""
     (count, budget, _), depths = plan.sources[source], plan.depths(source)
     first = bool(depths or _other_sets(plan)) and not _earlier(plan, source, seed, None)
-    later = (depth - max(len(_earlier(plan, source, seed, x)), 1) for x, depth in depths.items())
+    later = (
+        _passes(plan, x, depth) - max(len(_earlier(plan, source, seed, x)), 1)
+        for x, depth in depths.items()
+    )
     return count * budget * (first + sum(max(x, 0) for x in later))
+
+
+def cost(plan: Plan, setting: str, method: str) -> int:
+    """The primitive steps that one seed's options took to discover, in whichever run."""
+    count, budget, _ = plan.sources[plan.targets[setting].source]
+    hierarchy = plan.hierarchy_of(method, setting)
+    return (
+        count * budget * (_passes(plan, *hierarchy) if hierarchy else method in _other_sets(plan))
+    )
+
+
+def _passes(plan: Plan, family: str, depth: int) -> int:
+    return depth if plan.discovery[family].relearn else 1
 
 
 def _other_sets(plan: Plan) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxskills import statistics, stopping
+from jaxskills.agents import q_learning
 from jaxskills.studies import sweeping
 from jaxskills.studies.checkpoints import Store
 from jaxskills.studies.config import DEPTHS
@@ -16,14 +17,16 @@ from jaxskills.studies.planning import Grid
 from jaxskills.studies.sweeping import Entry, Points, Runs
 from jaxskills.timing import Stopwatch
 
-HALVING = False  # for the values that ship
+HALVING = True  # for the values that ship
 GRID: Grid = {
     "actors": (1, 64),
-    "alpha": (1.0, 0.5, 0.1),
-    "epsilon": (0.0, 0.02, 0.1),
-    "initial_q": (0.0, 1e-4, 1e-3, 1e-2, 0.1),
+    "alpha": (1.0, 0.5),
+    "epsilon": (0.0, 0.02, 0.1, 0.2, 0.3),
+    "initial_q": (0.0, 1e-4, 1e-3, 1e-2),
     "bias": (1.0, 10.0, 100.0),
 }
+# Without exploring, a learner keeps the first path that its options find. That is quick, but long.
+MOST_DETOUR = 1.005
 
 
 def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Points:
@@ -43,8 +46,8 @@ def points(plan: Plan, grid: Grid | None = None, preset: str = "default") -> Poi
 def tune(
     plan: Plan, tried: Points, halving: bool = False, store: Store | None = None
 ) -> dict[str, Any]:
-    """The best point has the lowest IQM of steps to solve among those that solve nine tasks in
-    ten, or among all if none does. The headline depth is chosen in the same way."""
+    """Points rank by whether they solve nine tasks in ten, then by whether they end on shortest
+    paths, and then by their IQM of steps to solve. The headline depth is chosen in the same way."""
     seeds = sweeping.tuning_seeds(len(plan.seeds))
     store = store or Store()
 
@@ -66,12 +69,7 @@ def tune(
             for point in alive[setting, method]:
                 stopping.check()
                 learned = transfer.learn(now, method, batch, point, now.targets[setting].budget)
-                runs.append(
-                    [
-                        Runs(*statistics.steps_to_solve(x), np.isnan(y.q).any(axis=(1, 2)))
-                        for x, y in learned
-                    ]
-                )
+                runs.append([_runs(x, *y) for x, y in zip(batch, learned, strict=True)])
             return [list(each) for each in zip(*runs, strict=True)]
 
         for setting, method in alive:
@@ -93,7 +91,10 @@ def tune(
     targets = {}
     for setting, target in plan.targets.items():
         rows = {d: best[setting, f"fracos-{d}"] for d in DEPTHS if (setting, f"fracos-{d}") in best}
-        ranks = {depth: _rank(x["steps_to_solve"], x["share_solved"]) for depth, x in rows.items()}
+        ranks = {
+            depth: _rank(x["steps_to_solve"], x["share_solved"], x["detour"])
+            for depth, x in rows.items()
+        }
         targets[setting] = target._replace(
             headline_depth=min(ranks, key=ranks.__getitem__, default=target.headline_depth)
         )
@@ -103,9 +104,15 @@ def tune(
     return {"study": plan.name, "seeds": list(seeds), "halving": halving, "settings": settings}
 
 
-def _cost(runs: Runs) -> tuple[bool, float, float]:
-    return _rank(round(statistics.iqm(runs.steps)), runs.solved.mean())
+def _runs(trial: transfer.Trial, curves: statistics.Curves, result: q_learning.Result) -> Runs:
+    diverged = np.isnan(result.q).any(axis=(1, 2))
+    detour = curves.length[:, -1] / trial.shortest
+    return Runs(*statistics.steps_to_solve(curves), diverged, detour=detour)
 
 
-def _rank(steps: float, share: float) -> tuple[bool, float, float]:
-    return share < statistics.ENOUGH_SOLVED, steps, -share
+def _cost(runs: Runs) -> tuple[float, ...]:
+    return _rank(round(statistics.iqm(runs.steps)), runs.solved.mean(), statistics.iqm(runs.detour))
+
+
+def _rank(steps: float, share: float, detour: float) -> tuple[float, ...]:
+    return share < statistics.ENOUGH_SOLVED, detour > MOST_DETOUR, steps, -share
