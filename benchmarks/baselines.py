@@ -1,7 +1,4 @@
-"""What each baseline costs per primitive step on one core, against its learner without it.
-
-python benchmarks/baselines.py
-"""
+"""What each baseline costs per primitive step, against its learner without it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from measure import best_rates, use_one_core
+from measure import best_rates, heading, row
 
 import envs_jax
 from jaxskills.agents import dqn, ppo, q_learning
@@ -39,17 +36,12 @@ def tabular(steps: int) -> Runs:
     train = partial(q_learning.train, KEY, evaluate_at=steps)
     runs = {name: partial(train, table, QLearning()) for name, table in tables.items()}
     for name in ("eigenoptions", "betweenness"):
-        runs[f"{name}, intra-option"] = partial(
-            train, tables[name], QLearning(updates="intra-option")
-        )
-        first = np.asarray(tables[name].path[..., 0])[np.asarray(env.occupiable(params))]
-        agree = (first[:, 4:, None] == first[:, None]) & tables[name].available[
-            env.occupiable(params), 4:, None
-        ]
-        print(
-            f"{name}: {1 + agree.sum(axis=1).mean():.1f} updates a step, among {first.shape[1]} "
-            "columns"
-        )
+        table, occupiable = jax.device_get(tables[name]), np.asarray(env.occupiable(params))
+        first = table.path[occupiable, :, 0]
+        agree = (first[:, 4:, None] == first[:, None]) & table.available[occupiable, 4:, None]
+        work = f"{1 + agree.sum(axis=1).mean():.1f} updates a step, among {first.shape[1]} columns"
+        inside = QLearning(updates="intra-option")
+        runs[f"{name}, intra-option: {work}"] = partial(train, tables[name], inside)
     return runs
 
 
@@ -77,15 +69,11 @@ def report(learner: str, runs: Runs, steps: int) -> None:
         repeats=3,
     )
     for name, rate in zip(runs, rates, strict=True):
-        print(f"{learner:4} {name:27} {1e9 / rate:7.0f} ns a step {rates[0] / rate:5.2f}x flat")
+        row(learner, name, f"{1e9 / rate:,.0f} ns", f"{rates[0] / rate:.1f}")
 
 
 def main() -> None:
-    use_one_core()
-    report("Q", tabular(2_000_000), 2_000_000)
+    heading("The cost of a primitive step", ["Learner", "Method", "Time", "To `flat`"])
+    report("Q-learning", tabular(2_000_000), 2_000_000)
     for learner, runs in zip(("PPO", "DQN"), deep(50_000), strict=True):
         report(learner, runs, 50_000)
-
-
-if __name__ == "__main__":
-    main()

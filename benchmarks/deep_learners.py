@@ -1,114 +1,74 @@
-"""Steps a second on one core: PPO and DQN against rejax, and PPO against Stable-Baselines3.
+"""PPO and DQN against rejax, SBX and Stable-Baselines3, with the same networks and updates."""
 
-    python benchmarks/deep_learners.py [--units 64] [--learners ppo ppo-small dqn sb3]
-
-All learn MiniGrid's Four Rooms 1 with the same networks, batches and update counts.
-"""
-
-import argparse
 import time
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rejax
-from flax import linen as nn
-from measure import best_rates, use_one_core
-from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
+import stable_baselines_peer
+from measure import TWICE, Comparison, Run, best_rates, heading, installed, row, short, side_by_side
 
 import envs_jax
 from jaxskills.agents import dqn, ppo
-from jaxskills.agents.evaluation import evaluate
 from jaxskills.hyperparameters import DQN, PPO
-from jaxskills.options import Executor, Primitives, Table, tabulate
+from jaxskills.options import Executor, Primitives, semi_mdp, tabulate
 
-STEPS = 32_768
-
-
-class FiveValues:
-    """rejax expects gymnax's older `step`."""
-
-    def __init__(self, env: Any) -> None:
-        self.env, self.reset, self.default_params = env, env.reset, env.default_params
-        self.action_space, self.observation_space = env.action_space, env.observation_space
-
-    def step(self, *args: Any) -> tuple[Any, ...]:
-        obs, state, reward, terminated, truncated, info = self.env.step(*args)
-        return obs, state, reward, terminated | truncated, info
+STEPS, INPUTS = 32_768, 104
+PYTHON_PEERS = "SBX", "Stable-Baselines3"
 
 
-class ZeroStart(DiscreteQNetwork):
-    """rejax's network with its last layer at zero, as ours starts. Otherwise neither learns."""
-
-    @nn.compact
-    def __call__(self, x: jax.Array) -> jax.Array:
-        for size in self.hidden_layer_sizes:
-            x = nn.relu(nn.Dense(size)(x))
-        return nn.Dense(self.action_dim, kernel_init=nn.initializers.zeros)(x)
+def ppo_with(*layers: int) -> PPO:
+    batches = {"actors": 4, "ticks": 128, "epochs": 8, "minibatches": 8}
+    networks = {"policy_layers": layers, "critic_layers": layers}
+    return PPO(**batches, **networks, learning_rate=0.001, entropy=0.01)
 
 
-def peer_trainer(env: Any, params: Any, table: Table, settings: PPO | DQN) -> Callable:
-    """From a key, whether rejax's greedy policy ends the task after training."""
-    shared = {"env": FiveValues(env), "env_params": params, "total_timesteps": STEPS}
-    shared |= {"eval_freq": STEPS, "num_envs": settings.actors, "skip_initial_evaluation": True}
-    shared |= {"learning_rate": settings.learning_rate, "max_grad_norm": settings.max_grad_norm}
-    if isinstance(settings, PPO):
-        algorithm = rejax.PPO.create(
-            **shared,
-            agent_kwargs={"activation": "relu", "hidden_layer_sizes": settings.policy_layers},
-            num_steps=settings.ticks,
-            num_epochs=settings.epochs,
-            num_minibatches=settings.minibatches,
-            ent_coef=settings.entropy,
-        )
-    else:
-        algorithm = rejax.DQN.create(
-            **shared,
-            buffer_size=settings.capacity,
-            fill_buffer=settings.warmup,
-            batch_size=settings.batch,
-            target_update_freq=settings.target_period * settings.actors,
-            polyak=0.0,
-            ddqn=False,
-            exploration_fraction=settings.exploration,
-        ).replace(agent=EpsilonGreedyPolicy(ZeroStart)(settings.layers, nn.relu, 3))
+def dqn_with(*layers: int) -> DQN:
+    schedule = {"warmup": 1024, "target_period": 64, "exploration": 0.5}
+    return DQN(actors=4, layers=layers, capacity=STEPS, learning_rate=0.001, **schedule)
 
-    def solved(algorithm: Any, state: Any, key: jax.Array) -> jax.Array:
-        def greedy(situation: Any) -> jax.Array:
-            obs = situation.obs[None]
-            if isinstance(settings, DQN):
-                return algorithm.agent.apply(state.q_ts.params, obs).argmax()
-            return algorithm.actor.apply(state.actor_ts.params, obs, method="_action_dist").mode()[
-                0
-            ]
 
-        return evaluate(key, table, greedy).terminated
-
-    return lambda key: algorithm.replace(eval_callback=solved).train(key)[1][-1]
+# The settings, and the seeds that run at once.
+LEARNERS = {
+    "PPO, the studies' 32": (PPO(epochs=10, learning_rate=0.005), 1),
+    "PPO, the studies' 32, 8 seeds": (PPO(epochs=10, learning_rate=0.005), 8),
+    "PPO, 64x64": (ppo_with(64, 64), 1),
+    "PPO, 200x200": (ppo_with(200, 200), 1),
+    "DQN, 64x64": (dqn_with(64, 64), 1),
+    "DQN, 200x200": (dqn_with(200, 200), 1),
+}
 
 
 def our_trainer(smdp: Any, settings: PPO | DQN) -> Callable:
+    """From a key, whether the greedy policy ends the task after training."""
     agent = ppo if isinstance(settings, PPO) else dqn
     return lambda key: agent.train(key, smdp, settings, STEPS).curve.terminated[-1]
 
 
-def measure(train: Callable, seeds: int) -> tuple[float, float, int]:
-    """Steps a second, seconds to compile, and the seeds that end the task."""
-    keys = jax.random.split(jax.random.PRNGKey(0), seeds)
-    keys, train = (keys[0], train) if seeds == 1 else (keys, jax.vmap(train))
-    jax.clear_caches()
-    start = time.perf_counter()
-    compiled = jax.jit(train).lower(keys).compile()
-    compiling, fastest = time.perf_counter() - start, np.inf
-    for _ in range(3 if seeds == 1 else 1):
+class Program:
+    """A trainer, compiled for a number of seeds. As a `Run`, it notes how many end the task."""
+
+    def __init__(self, train: Callable, seeds: int = 1) -> None:
+        keys = jax.random.split(jax.random.PRNGKey(0), seeds)
+        self.keys, train = (keys[0], train) if seeds == 1 else (keys, jax.vmap(train))
+        jax.clear_caches()
         start = time.perf_counter()
-        solved = int(compiled(keys).sum())
-        fastest = min(fastest, time.perf_counter() - start)
-    return seeds * STEPS / fastest, compiling, solved
+        self.compiled = jax.jit(train).lower(self.keys).compile()
+        self.compiling, self.seeds = time.perf_counter() - start, seeds
+
+    def __call__(self) -> int:
+        self.solved = int(np.sum(jax.device_get(self.compiled(self.keys))))
+        return self.seeds * STEPS
+
+
+def python_peers(world: Callable[[], gymnasium.Env], settings: PPO | DQN) -> dict[str, Run]:
+    present = filter(installed, PYTHON_PEERS)
+    return {peer: stable_baselines_peer.prepare(peer, world, settings) for peer in present}
 
 
 def flops_per_step(settings: PPO | DQN, inputs: int) -> float:
@@ -145,99 +105,46 @@ def product_seconds(rows: int, inner: int, columns: int) -> float:
             a = carry[0].at[0, 0].set(carry[1][0, 0])  # so that no product can be skipped
             return a, a @ b
 
-        return jax.lax.fori_loop(0, 5000, again, (a, a @ b))[1]
+        return jax.lax.fori_loop(0, 500, again, (a, a @ b))[1]
 
     run = partial(jax.jit(chain), jnp.zeros((rows, inner)), jnp.zeros((inner, columns)))
-    return 1 / best_rates(lambda: 5000 + 0 * run().block_until_ready().size)[0]
-
-
-def stable_baselines_rate(table: Table, settings: PPO) -> float:
-    """On a world that costs it only a list lookup."""
-    import gymnasium
-    import stable_baselines3
-    import torch
-    from stable_baselines3.common.vec_env import DummyVecEnv
-
-    obs = np.array(table.obs)
-    next_state = table.next_state.tolist()
-    ends = table.outcome.terminated.tolist()
-
-    class World(gymnasium.Env):
-        observation_space = gymnasium.spaces.Box(0, 1, obs.shape[1:])
-        action_space = gymnasium.spaces.Discrete(3)
-
-        def reset(self, **_: Any) -> tuple[Any, ...]:
-            self.state, self.left = int(table.start), int(table.max_steps)
-            return obs[self.state], {}
-
-        def step(self, action: int) -> tuple[Any, ...]:
-            ended = ends[self.state][action]
-            self.state, self.left = next_state[self.state][action], self.left - 1
-            return obs[self.state], float(ended), ended, self.left == 0, {}
-
-    torch.set_num_threads(1)
-    model = stable_baselines3.PPO(
-        "MlpPolicy",
-        DummyVecEnv([World] * settings.actors),
-        n_steps=settings.ticks,
-        n_epochs=settings.epochs,
-        batch_size=settings.actors * settings.ticks // settings.minibatches,
-        policy_kwargs={"net_arch": list(settings.policy_layers), "activation_fn": torch.nn.ReLU},
-        device="cpu",
-    )
-    return best_rates(lambda: model.learn(2048).num_timesteps, repeats=2)[0]
+    return 1 / best_rates(lambda: 500 + 0 * run().block_until_ready().size)[0]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--units", type=int, default=64)
-    parser.add_argument("--learners", nargs="+", default=["ppo", "ppo-small", "dqn", "sb3"])
-    args = parser.parse_args()
-    use_one_core()
     env, params = envs_jax.make("MiniGridFourRooms", task=1)
-    table, layers = tabulate(env, params, Primitives(3)), (args.units,) * 2
-    shared = {"actors": 4, "learning_rate": 0.001}
-    learners = {
-        "ppo": PPO(
-            **shared,
-            ticks=128,
-            epochs=8,
-            minibatches=8,
-            policy_layers=layers,
-            critic_layers=layers,
-            entropy=0.01,
-        ),
-        "ppo-small": PPO(epochs=10, learning_rate=0.005),  # as the studies run it
-        "dqn": DQN(
-            **shared, layers=layers, capacity=STEPS, warmup=1024, target_period=64, exploration=0.5
-        ),
-    }
-    peak = peak_flops()
-    print(f"Matrix peak: {peak / 1e9:.0f} GFLOPS")
-    print("learner   seeds program   steps/s  ratio  of limit  compile  solved")
-    for name, settings in learners.items():
-        programs = {
-            "rejax": partial(peer_trainer, env, params, table, settings),
-            "table": partial(our_trainer, table, settings),
-            "executor": partial(our_trainer, Executor(env, params, Primitives(3)), settings),
-        }
-        for seeds in (1, 8) if name in args.learners else ():
-            rates = {}
-            for program, build in programs.items():
-                rate, compiling, solved = measure(build(), seeds)
-                rates[program], share = rate, rate * flops_per_step(settings, 104) / peak
-                ratio = rate / rates["rejax"]
-                print(
-                    f"{name:9} {seeds:5} {program:8} {rate / 1e3:7.0f}k {ratio:6.2f} "
-                    f"{share:9.0%} {compiling:6.1f} s {solved:5}/{seeds}"
-                )
-        if isinstance(settings, PPO) and name in args.learners:
-            print(f"{name}'s products alone allow {bare_rate(settings, 104) / 1e3:.0f}k")
-    if "sb3" in args.learners:
-        ours = measure(our_trainer(table, learners["ppo"]), 1)[0]
-        theirs = stable_baselines_rate(table, learners["ppo"])
-        print(f"PPO {ours / 1e3:.0f}k, Stable-Baselines3 {theirs / 1e3:.1f}k: {ours / theirs:.0f}x")
+    lookups = tabulate(env, params, Primitives(3))
+    smdps = {"table": lookups, "executor": Executor(env, params, Primitives(3))}
+    table = Comparison("Training steps a second", dict.fromkeys(("rejax", *PYTHON_PEERS), TWICE))
+    peak, details = peak_flops(), []
+    for name, (settings, seeds) in LEARNERS.items():
+        programs = {way: Program(our_trainer(x, settings), seeds) for way, x in smdps.items()}
+        if installed("rejax"):
+            import rejax_peer
 
-
-if __name__ == "__main__":
-    main()
+            peer = rejax_peer.trainer(env, params, lookups, settings, STEPS)
+            programs["rejax"] = Program(peer, seeds)
+        # They run one seed at a time, at the rate that the row before has shown.
+        others = {} if seeds > 1 else python_peers(stable_baselines_peer.world(lookups), settings)
+        rates = side_by_side(programs | others, repeats=2)
+        for way in smdps:
+            table.add(f"{name}, {way}", rates[way], rates)
+        both = [programs[x] for x in ("table", "rejax") if x in programs]
+        details.append(
+            (
+                name,
+                f"{rates['table'] * flops_per_step(settings, INPUTS) / peak:.0%}",
+                short(bare_rate(settings, INPUTS)) if isinstance(settings, PPO) else "",
+                ", ".join(f"{x.compiling:.1f} s" for x in both),
+                ", ".join(str(x.solved) for x in both),
+            )
+        )
+    for name in "PPO, the studies' 32", "PPO, 64x64", "DQN, 64x64":
+        settings, bridge = LEARNERS[name][0], semi_mdp(*envs_jax.from_gymnasium("CartPole-v1"))
+        others = python_peers(partial(gymnasium.make, "CartPole-v1"), settings)
+        ours = Program(our_trainer(bridge, settings))
+        table.measure(f"{name}, host bridge to CartPole", ours, others, repeats=2)
+    columns = ["Learner", "Of the peak", "Products alone", "Compiling", "Seeds solved"]
+    heading(f"On a table, with a peak of {peak / 1e9:.0f} GFLOPS. Pairs are ours, rejax's", columns)
+    for cells in details:
+        row(*cells)
