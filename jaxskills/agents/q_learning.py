@@ -193,6 +193,9 @@ def _learn(
     reset_key, world_key, evaluation_key = jax.random.split(key, 3)
     decay = settings.anneal_alpha / marks[-1]
     inside = links is not None
+    table: Any = plain(smdp)
+    lean = isinstance(smdp, Table) and hardware.on_cpu() and not inside
+    decide_early = table.early_decider() if lean else None
 
     def whose_turn(decision: jax.Array, slots: Any) -> tuple[jax.Array, Any]:
         actor = jnp.uint32(decision) % settings.actors
@@ -217,8 +220,6 @@ def _learn(
         return _Values(q, put(values.best, best, state), put(values.plan, plan, state))
 
     def learn_inside(values: _Values, pending: _Update, steps: jax.Array) -> _Values:
-        table: Any = plain(smdp)
-
         def step(i: jax.Array, carry: tuple[_Values, jax.Array]) -> tuple[_Values, jax.Array]:
             values, state = carry
             action = jnp.int32(take(table.path, pending.state, pending.column, i))
@@ -243,14 +244,14 @@ def _learn(
     def advance(mark: jax.Array, learner: _Learner) -> _Learner:
         """One update and, in a kernel, a leaner loop of more until a time limit draws near."""
         learner = update(smdp.decide, learner)
-        if inside or not (isinstance(smdp, Table) and hardware.on_cpu()):
+        if not lean:
             return learner
 
         def early(learner: _Learner) -> jax.Array:
             _, slot = whose_turn(learner.decisions + 1, learner.slots)
-            return (learner.steps <= mark) & smdp.is_early(slot)
+            return (learner.steps <= mark) & table.is_early(slot)
 
-        return lax.while_loop(early, partial(update, smdp.decide_early), learner)
+        return lax.while_loop(early, partial(update, decide_early), learner)
 
     def learn_until(learner: _Learner, mark: jax.Array) -> tuple[_Learner, Any]:
         learner = lax.while_loop(lambda x: x.steps <= mark, partial(advance, mark), learner)

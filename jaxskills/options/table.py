@@ -1,5 +1,6 @@
 """The semi-MDP as a lookup table: a decision costs the same at any depth."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -71,11 +72,25 @@ class Table(struct.PyTreeNode):
         """Whether the time limit is too far off for any choice to reach it."""
         return slot.time < self.max_steps - self.path.shape[-1]
 
-    def decide_early(
-        self, key: jax.Array, slot: Slot, choice: jax.Array
-    ) -> tuple[Slot, Transition]:
-        """`decide` for a slot that `is_early`, which needs no branch."""
-        return self._arrive(slot, choice, self.entry(slot.state, choice), jnp.bool_(False))
+    def early_decider(self) -> Callable[..., tuple[Slot, Transition]]:
+        """`decide` for slots that are early, to run in a kernel, where each array has a cost.
+
+        It needs no branch, and what a learner reads of an entry lies side by side in one array.
+        """
+        reward, _, discount, length, terminated, _ = self.outcome
+        parts = self.next_state, reward, discount, 2 * length + terminated
+        words = jnp.stack([x.view(jnp.int32) for x in parts], axis=-1)
+
+        def decide(key: jax.Array, slot: Slot, choice: jax.Array) -> tuple[Slot, Transition]:
+            state, reward, discount, both = (
+                take(words, slot.state, choice, i).view(x.dtype) for i, x in enumerate(parts)
+            )
+            outcome = self.entry(slot.state, choice)[1]._replace(
+                reward=reward, discount=discount, length=both >> 1, terminated=both & 1 == 1
+            )
+            return self._arrive(slot, choice, (state, outcome), jnp.bool_(False))
+
+        return decide
 
     def _decide(self, slot: Slot, choice: jax.Array, branch: Any) -> tuple[Slot, Transition]:
         whole = self.entry(slot.state, choice)
