@@ -36,18 +36,22 @@ def use_cores(count: int | None) -> None:
         os.sched_setaffinity(0, CORES[:count])
 
 
-def best_rates(*runs: Run, repeats: int = 7) -> list[float]:
-    """Each run's best count a second, after a warm-up. They alternate, to share any noise."""
-    rates = np.zeros((1 + repeats, len(runs)))
-    for repeat, column in np.ndindex(rates.shape):
+def best_rates(*runs: Run, repeats: int = 7, in_a_row: int = 1) -> list[float]:
+    """Each run's best count a second, after a warm-up. They take turns, to share any noise.
+
+    A run of milliseconds needs two `in_a_row`: the first pays for what its neighbour left behind,
+    in the cache and in memory that is still being freed.
+    """
+    rates = np.zeros((1 + repeats, len(runs), in_a_row))
+    for at in np.ndindex(rates.shape):
         start = time.perf_counter()
-        rates[repeat, column] = runs[column]() / (time.perf_counter() - start)
-    return rates[1:].max(axis=0).tolist()
+        rates[at] = runs[at[1]]() / (time.perf_counter() - start)
+    return rates[1:].max(axis=(0, 2)).tolist()
 
 
-def side_by_side(runs: Mapping[Any, Run], repeats: int = 7) -> dict[Any, float]:
+def side_by_side(runs: Mapping[Any, Run], **turns: int) -> dict[Any, float]:
     """`best_rates` by name."""
-    return dict(zip(runs, best_rates(*runs.values(), repeats=repeats), strict=True))
+    return dict(zip(runs, best_rates(*runs.values(), **turns), strict=True))
 
 
 def python(*words: str, cores: int | None = None, **settings: Any) -> tuple[float, float]:
@@ -120,5 +124,5 @@ class Comparison:
         row(work, short(ours), *cells, *extras, *[""] * (self.extras - len(extras)))
 
     def measure(self, work: str, ours: Run, peers: Mapping[str, Run], repeats: int = 7) -> None:
-        rates = side_by_side({None: ours, **peers}, repeats)
+        rates = side_by_side({None: ours, **peers}, repeats=repeats)
         self.add(work, rates[None], rates)

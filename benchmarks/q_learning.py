@@ -68,7 +68,10 @@ def main() -> None:
                 runs = {None: partial(on_tables, tables, learner, budget)}
                 if installed("Scalar loop"):
                     runs["Scalar loop"] = scalar(host, learner, budget)
-                rates, peer = side_by_side(runs), simpleoptions(host, learner)
+                rates, peer = (
+                    side_by_side(runs, repeats=4, in_a_row=2),
+                    simpleoptions(host, learner),
+                )
                 table.add(f"{size}, {label}, {name}, tables", rates[None], rates | peer)
                 if name == "default" and size != "21x21":
                     executor = Executor(ENV, jax.tree.map(itemgetter(0), tasks), options)

@@ -98,7 +98,7 @@ def main() -> None:
         ours |= {(name, number): (way, 100_000) for number, way in enumerate(ways)}
     for batch in BATCHES:
         runs = {name: stepper(x, batch, steps) for name, (x, steps) in (peers | ours).items()}
-        rates = side_by_side(runs, repeats=5)
+        rates = side_by_side(runs, repeats=3, in_a_row=2)
         for name in WORLDS:
             others = [rates[name, number] for number in (1, 2)]
             others = [f"{short(x)} ({x / rates['gymnax']:.1f})" for x in others]
