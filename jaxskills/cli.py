@@ -62,6 +62,8 @@ def _prepare(argv: Sequence[str]) -> Any:
     given = {"clock": Stopwatch()} | read_arguments(argv)
     if "jax" not in sys.modules:  # a program that calls `main` keeps its own settings
         _keep_compiled_programs()
+        if given.get("study", "arcade") != "arcade":  # long loops over tiny arrays suit no GPU
+            os.environ.setdefault("JAX_PLATFORMS", "cpu")
     if "study" in given and machines.asked_for():
         machines.join()
     return importlib.import_module(f"jaxskills.commands.{given['module']}").prepare(given)

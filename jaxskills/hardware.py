@@ -22,7 +22,20 @@ _ROWS_AT_ONCE = 8
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    device = jax.config.jax_default_device or jax.default_backend()  # type: ignore[attr-defined]
+    return bool(getattr(device, "platform", device) == "cpu")
+
+
+def on_host(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)` on the CPU, unless it is being traced or `JAX_PLATFORMS` is set.
+
+    This is for scalar loops, each pass of which costs a GPU as much as thousands cost a CPU.
+    """
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(args))
+    if on_cpu() or traced or jax.config.jax_platforms:  # type: ignore[attr-defined]
+        return function(*args)
+    with jax.default_device(host := jax.local_devices(backend="cpu")[0]):
+        return jax.device_get(function(*jax.device_put(args, host)))
 
 
 def cores() -> int:

@@ -20,15 +20,17 @@ _ROWS = PartitionSpec("rows")
 
 def uses_threads() -> bool:
     """A CPU is one device to JAX unless the user says otherwise, and threads fill its cores."""
-    return hardware.on_cpu() and jax.local_device_count() == 1
+    return hardware.on_cpu() and jax.local_device_count("cpu") == 1
 
 
 def on_cores(function: Callable[[S], T], items: Iterable[S]) -> list[T]:
     """`map` in the one pool that all of a run's seeds share. `function` must not use it too."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def unless_stopped(item: S) -> T:
         stopping.check()
-        return function(item)
+        with jax.default_device(device):  # which each thread has for itself
+            return function(item)
 
     return list(_pool().map(unless_stopped, items))
 
@@ -70,15 +72,16 @@ def _mapped(function: Callable[..., T], rows: Any, shared: Any) -> T:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _part(function: Callable[..., T], size: int, first: Any, rows: Any, shared: Any) -> T:
-    some = jax.tree.map(lambda x: x[jnp.minimum(first + jnp.arange(size), len(x) - 1)], rows)
-    return _mapped(function, some, shared)
+    if (count := len(jax.tree.leaves(rows)[0])) > size:
+        rows = _picked(rows, jnp.minimum(first + jnp.arange(size), count - 1))
+    return _mapped(function, rows, shared)
 
 
 def _on_devices(
     function: Callable[..., T], rows: Any, shared: Any, which: np.ndarray, roomy: bool = True
 ) -> T:
     """Each device takes equally many rows, some of them repeated. What does not fit is halved."""
-    mesh = Mesh(np.array(jax.local_devices()), "rows")
+    mesh = Mesh(np.array(jax.local_devices(backend="cpu" if hardware.on_cpu() else None)), "rows")
     each = -(-len(which) // mesh.size)
     if roomy and not hardware.on_cpu() and each < 128:  # idle rows cost less than compiling again
         each = max(16, 1 << (each - 1).bit_length())

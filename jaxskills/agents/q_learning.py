@@ -111,7 +111,7 @@ def train(key: jax.Array, smdp: SemiMDP, settings: QLearning, evaluate_at: Any) 
         evaluate_at: The budget in primitive steps, or rising step counts that end in it. Each
             evaluation sees the decisions that had ended by its step.
     """
-    result: Result = _train(key, smdp, settings, check_marks(evaluate_at))
+    result: Result = hardware.on_host(_train, key, smdp, settings, check_marks(evaluate_at))
     return result
 
 
@@ -130,7 +130,8 @@ def train_together(
     results: dict[int, Result] = {}
     for alike in parallel.alike(batches):
         rows = _rows([keys[i] for i in alike], [batches[i] for i in alike])
-        trained = parallel.map_rows(_train, rows, settings, check_marks(evaluate_at))
+        each = partial(parallel.map_rows, _train)
+        trained = hardware.on_host(each, rows, settings, check_marks(evaluate_at))
         tasks = len(trained.q) // len(alike)
         for place, number in enumerate(alike):
             part = slice(place * tasks, (place + 1) * tasks)

@@ -25,6 +25,17 @@ class Stacked(OptionSet):
     def max_length(self: Any) -> int:
         return int(self.chain_length**self.depth)
 
+    def _row(self, chains: Any, length: Any, score: Any, fractures: Any) -> dict[str, Any]:
+        """For `describe`, an option with these chains, of which the first is the most frequent."""
+        first = self.num_actions
+        names = " ".join(f"#{x - first}" if x >= first else str(x) for x in chains[:1].ravel())
+        return {
+            "length": float(length),
+            "score": float(score),
+            "calls": (np.unique(chains[chains >= first]) - first).tolist(),
+            "note": f"{fractures:,} fractures, such as {names}",
+        }
+
 
 @register("fracos/hierarchy")
 class Hierarchy(Stacked):
@@ -58,20 +69,8 @@ class Hierarchy(Stacked):
         rule, rows = jax.device_get(self.initiation), []
         for level, option in np.ndindex(self.fractures.shape):
             chains = jax.tree.map(itemgetter(level), rule).chains_of(option)
-            called = np.unique(chains[chains >= self.num_actions]) - self.num_actions
-            names = [
-                f"#{x - self.num_actions}" if x >= self.num_actions else str(x)
-                for x in chains[:1].ravel()
-            ]
-            rows.append(
-                {
-                    "length": float(self.mean_length[level, option]),
-                    "score": float(self.usefulness[level, option]),
-                    "calls": called.tolist(),
-                    "note": f"{self.fractures[level, option]:,} fractures, such as "
-                    f"{' '.join(names)}",
-                }
-            )
+            size, length = self.fractures[level, option], self.mean_length[level, option]
+            rows.append(self._row(chains, length, self.usefulness[level, option], size))
         return rows
 
     def up_to(self, depth: int) -> Self:

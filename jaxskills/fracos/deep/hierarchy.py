@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from jaxskills.agents.deep.network import Network
@@ -67,20 +66,11 @@ class DeepHierarchy(Stacked):
         return jnp.concatenate([level.mean_length for level in self.stack])
 
     def describe(self) -> list[dict[str, Any]]:
-        first, rows = self.num_actions, []
-        for level in jax.device_get(self.stack):
-            for k, chain in enumerate(level.chains):
-                names = " ".join(f"#{x - first}" if x >= first else str(x) for x in chain)
-                calls = np.unique(chain[chain >= first]) - first
-                rows.append(
-                    {
-                        "length": float(level.mean_length[k]),
-                        "score": float(level.usefulness[k]),
-                        "calls": calls.tolist() if self.replays else [],
-                        "note": f"{level.fractures[k]:,} fractures of {names}",
-                    }
-                )
-        return rows
+        return [
+            self._row(chain[None], *rest) | ({} if self.replays else {"calls": []})
+            for x in jax.device_get(self.stack)
+            for chain, *rest in zip(x.chains, x.mean_length, x.usefulness, x.fractures, strict=True)
+        ]
 
     def view(self, obs: Any, index: jax.Array) -> View:
         return jax.tree.map(lambda x: x[0], self._views(obs[None], lambda _, __, f, x: f(x)))

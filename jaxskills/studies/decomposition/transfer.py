@@ -16,7 +16,7 @@ from jaxskills.dec_options import sources as source_policies
 from jaxskills.dec_options.discovery import decompose, whole_policies
 from jaxskills.hyperparameters import DCEO, DQN, PAPER_DEC_OPTIONS, EzPPO, OptionCritic
 from jaxskills.names import family_of
-from jaxskills.options import OptionSet, Primitives, Table, random_options, tabulate
+from jaxskills.options import OptionSet, Primitives, Table, tabulate
 from jaxskills.statistics import Curves
 from jaxskills.studies import custom
 from jaxskills.studies.checkpoints import Store
@@ -116,17 +116,19 @@ def _option_sets(
         sets["neural-augmented"] = whole_policies(
             policies, episodes[0].obs.shape[1:], plan.selection
         )
+
+    def control(name: str, model: OptionSet) -> OptionSet:
+        return custom.control(key_for(seed, name), model, [tabulate(env, x, model) for x in tasks])
+
     if "random-options" in sets:
-        model = sets["dec-options"]
-        sets["random-options"] = random_options(key_for(seed, "random"), model, model.lengths)
+        sets["random-options"] = control("random", sets["dec-options"])
     for name in dict.fromkeys(filter(None, map(plan.config.discovery_of, families))):
         known = custom.Sources(
             concatenate(episodes).replace(num_actions=env.num_actions), policies, env.num_actions
         )
         sets[name] = custom.call(name, plan.config.discovery[name], key_for(seed, name), known)
-        if (control := f"random-{name}") in sets:
-            tables = [tabulate(env, task, sets[name]) for task in tasks]
-            sets[control] = custom.control(key_for(seed, control), sets[name], tables)
+        if (imitation := f"random-{name}") in sets:
+            sets[imitation] = control(imitation, sets[name])
     return {family: sets[family] for family in families}
 
 
