@@ -232,7 +232,7 @@ def test_a_deep_set_is_saved_whole(warm_up, tmp_path):
     options.save(tmp_path / "set", warm_up.options)
     loaded = options.load(tmp_path / "set")
     chex.assert_trees_all_equal(loaded, warm_up.options)
-    assert "fractures of" in loaded.describe()[0]["note"]
+    assert "fractures, such as" in loaded.describe()[0]["note"]
 
 
 def test_too_few_successes_are_reported_with_the_returns_seen():

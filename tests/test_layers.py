@@ -18,6 +18,7 @@ LAYERS = [
         "machines",
         "archives",
         "names",
+        "pytrees",
     },
     {"parallel", "options"},
     {"agents", "gym", "statistics"},

@@ -297,3 +297,16 @@ def test_an_accelerator_finds_the_same_memberships(chain_length, monkeypatch):
     monkeypatch.setattr(hardware, "on_cpu", lambda: False)
     chex.assert_trees_all_equal(row_by_row, memberships())
     assert set(np.ravel(row_by_row[0])) == {-1, 0, 1, 2}
+
+
+def test_sets_with_alike_fields_never_share_a_compiled_program():
+    def set_of(length):
+        class Walk(options.OptionSet):
+            max_length = length
+
+        return Walk(4)
+
+    sets = [set_of(length) for length in range(100)]
+    assert jax.tree.structure(sets[0]) != jax.tree.structure(sets[1])
+    length_of = jax.jit(lambda x: x.max_length)
+    assert [int(length_of(x)) for x in sets] == list(range(100))

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import linen as nn
-from flax import struct
 from jax import lax
 from jax.flatten_util import ravel_pytree
+
+from jaxskills.pytrees import Extensible
 
 Start = tuple[jax.Array, Callable[[jax.Array], Any]]
 MASKED = -1e9  # finite, so that gradients stay so
@@ -58,7 +59,7 @@ class MLP(nn.Module):
         return list(itertools.pairwise((features, *self.layers, self.outputs)))
 
 
-class Model(struct.PyTreeNode):
+class Model(Extensible):
     """How PPO's networks start and run: by default, afresh. Its own arrays are never trained."""
 
     def start(self, key: jax.Array, features: int, networks: Sequence[MLP], gain: Any) -> Start:

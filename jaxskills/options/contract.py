@@ -8,6 +8,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from jaxskills.options import observations
+from jaxskills.pytrees import Extensible
 
 View = Any  # a pytree of the set's own making
 Cursor = Any  # likewise
@@ -22,7 +23,7 @@ class Move(NamedTuple):
     cut_short: ArrayLike = False  # [] whether it gave up part of what it set out to do
 
 
-class OptionSet(struct.PyTreeNode):
+class OptionSet(Extensible):
     """Options as one frozen pytree of static shape. Every method handles a single state.
 
     A learner's choices are the primitive actions, then the options: option `k` is choice
