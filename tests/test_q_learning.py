@@ -10,7 +10,7 @@ from scipy import stats
 from worlds import CORRIDOR, KEY, RIGHT, ROOM_ENV, ROOM_PARAMS, random_hierarchy
 
 import envs_jax
-from jaxskills import hardware
+from jaxskills import hardware, parallel
 from jaxskills.agents import q_learning
 from jaxskills.agents.trajectories import follow
 from jaxskills.hyperparameters import QLearning
@@ -196,3 +196,20 @@ def test_a_row_too_wide_for_float_priorities_draws_the_same():
     )
     chex.assert_trees_all_equal(narrow, wide)
     assert set(narrow[1].tolist()) == {0, 1, 2, 4}
+
+
+def test_beside_an_accelerator_learning_stays_on_the_cpu(monkeypatch):
+    if jax.config.jax_platforms:
+        pytest.skip("JAX_PLATFORMS overrules it")
+    tasks = jax.tree.map(lambda x: np.stack([x] * 3), ROOM_PARAMS)
+    tables = tabulate_tasks(ROOM_ENV, tasks, macros([], 4))
+    expected = q_learning.train_tasks(KEY, tables, QLearning(), 500)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
+    def in_threads(_):
+        return parallel.on_cores(lambda _: hardware.on_cpu(), range(2))
+
+    assert not hardware.on_cpu()
+    assert hardware.on_host(in_threads, KEY) == [True, True]
+    assert not jax.jit(partial(hardware.on_host, lambda _: hardware.on_cpu()))(KEY)
+    chex.assert_trees_all_equal(q_learning.train_tasks(KEY, tables, QLearning(), 500), expected)
