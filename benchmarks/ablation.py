@@ -45,7 +45,7 @@ DEC_OPTIONS = {
     "The default": DecOptions(),
     "`--no-preconditions`": DecOptions(preconditions=False),
     "`--no-surprise`": DecOptions(surprise=False),
-    "Neither": DecOptions(preconditions=False, surprise=False),
+    "`--no-preconditions --no-surprise`": DecOptions(preconditions=False, surprise=False),
     "`--no-stretches`": DecOptions(stretches=False),
     "`--no-stretches --no-blind`": DecOptions(stretches=False, blind=False),
     "`--candidates whole`": DecOptions(candidates="whole"),
