@@ -1,11 +1,6 @@
-"""Worlds, with or without options, as Gymnasium environments.
-
-Importing this module registers ours, as `jaxskills/FourRooms-v0` and so on.
-"""
+"""A gymnax world, with or without options, as a Gymnasium environment."""
 
 import os
-from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -14,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-import envs_jax
-from envs_jax import host, registry
+from jaxskills.gym.steps import Step, checked
 from jaxskills.hardware import Bundle
 from jaxskills.options import (
     Executor,
@@ -23,17 +17,13 @@ from jaxskills.options import (
     Outcome,
     Primitives,
     Table,
-    executor,
     load,
     semi_mdp,
     table,
     wrap,
 )
-from jaxskills.options.contract import check_sizes, check_states, choice_mask
 
 _PIXELS_A_CELL = 16
-_REMEMBERED = 2**14  # answers of an option set
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class _Decision(NamedTuple):
@@ -110,59 +100,6 @@ class _Calls:
         return self.carry.open()[1].state
 
 
-@dataclass(eq=False)
-class _Answer:
-    """What the executor says at one step of a choice."""
-
-    run: Bundle
-    mask: np.ndarray
-    action: int
-    done: bool
-    cut_short: bool
-
-
-class _Oracle:
-    """The executor's rule, for a world that Python steps: one compiled call a question.
-
-    Where the same questions recur and have the same answers, those are remembered.
-    """
-
-    def __init__(self, options: OptionSet, space: gymnasium.Space[Any]) -> None:
-        numbered, shape = isinstance(space, gymnasium.spaces.Discrete), host.observed_shape(space)
-
-        def look(obs: jax.Array) -> Any:
-            return options.view(obs, obs.argmax() if numbered else jnp.int32(-1))
-
-        @jax.jit
-        def reply(before: Any, obs: jax.Array, ended: jax.Array, seed: jax.Array) -> Any:
-            view, key = look(obs), jax.random.key(seed)
-            if isinstance(before, Bundle):
-                run = before.open()
-                outcome = run.outcome._replace(length=run.outcome.length + 1)
-                run = executor.advance(options, run, outcome, ended, view, key)
-            else:
-                run = executor.begin(options, view, before, key)
-            facts = run.action, run.done, run.outcome.cut_short, choice_mask(options, view)
-            return Bundle.of(run), ravel_pytree(facts)[0]
-
-        def answer(before: _Answer | int, seen: Any, ended: bool, seed: int) -> _Answer:
-            obs = np.zeros(shape, np.float32) if seen is None else host.observed(space, seen)
-            run, facts = reply(getattr(before, "run", before), obs, ended, seed)
-            action, done, cut_short = (facts := np.asarray(facts))[:3].tolist()
-            return _Answer(run, facts[3:] > 0, action, bool(done), bool(cut_short))
-
-        blind = not jax.tree.leaves(jax.eval_shape(look, np.zeros(shape, np.float32)))
-        recur = options.deterministic and (blind or numbered)
-        self._answer = lru_cache(_REMEMBERED)(answer) if recur else answer
-        self._blind, self._numbered, self._random = blind, numbered, not options.deterministic
-        self.chance = np.random.default_rng()
-
-    def ask(self, before: _Answer | int, obs: Any, ended: bool = False) -> _Answer:
-        """Begin the choice `before` in `obs`, or go on from an answer whose action led there."""
-        seen = None if self._blind else int(obs) if self._numbered else obs
-        return self._answer(before, seen, ended, int(self._random and self.chance.integers(2**31)))
-
-
 class JaxEnv(gymnasium.Env[Any, Any]):
     """See `from_gymnax`."""
 
@@ -190,7 +127,7 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         return np.array(obs, np.float32), {"mask": self.action_masks()}
 
     def step(self, action: Any) -> Step:
-        choice = _checked(action, self._choices, self._mask)
+        choice = checked(action, self._choices, self._mask)
         obs, mask, outcome, truncated = self._decisions.decide(choice)
         self._mask = np.asarray(mask)
         info = outcome.info() | {"mask": self.action_masks()}
@@ -207,55 +144,6 @@ class JaxEnv(gymnasium.Env[Any, Any]):
         state = self._decisions.world_state(self._world, self._params)
         image = np.asarray(self._world.pixels(state, self._params))
         return image.repeat(_PIXELS_A_CELL, axis=0).repeat(_PIXELS_A_CELL, axis=1)
-
-
-class WithOptions(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
-    """A Gymnasium environment whose actions are `env`'s, counted from 0, and then the options.
-
-    Steps and `info` are as in `from_gymnax`, and `info` also holds `env`'s from the last step.
-    """
-
-    def __init__(
-        self, env: gymnasium.Env[Any, Any], options: OptionSet, gamma: float = 0.99
-    ) -> None:
-        gymnasium.utils.RecordConstructorArgs.__init__(self, options=options, gamma=gamma)
-        super().__init__(env)
-        name = env.spec.id if env.spec else type(env.unwrapped).__name__
-        actions, self._first_action = host.discrete_actions(env.action_space, name)
-        check_sizes(options, name, actions, host.observed_shape(env.observation_space))
-        numbered = isinstance(env.observation_space, gymnasium.spaces.Discrete)
-        states = gymnasium.spaces.flatdim(env.observation_space) if numbered else None
-        check_states(options, name, states)
-        self._choices, self._gamma = actions + options.num_options, gamma
-        self.action_space = gymnasium.spaces.Discrete(self._choices)
-        self._oracle = _Oracle(options, env.observation_space)
-        self._mask: np.ndarray | None = None
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self._obs, info = self.env.reset(seed=seed, options=options)
-        if seed is not None:
-            self._oracle.chance = np.random.default_rng(seed)
-        self._mask = self._oracle.ask(0, self._obs).mask
-        return self._obs, info | {"mask": self.action_masks()}
-
-    def step(self, action: Any) -> Step:
-        answer = self._oracle.ask(_checked(action, self._choices, self._mask), self._obs)
-        total, discounted, discount, length = 0.0, 0.0, 1.0, 0
-        while not answer.done:
-            obs, paid, terminated, truncated, info = self.env.step(
-                self._first_action + answer.action
-            )
-            total, discounted = total + float(paid), discounted + discount * float(paid)
-            discount, length = discount * self._gamma, length + 1
-            answer = self._oracle.ask(answer, obs, bool(terminated or truncated))
-        self._obs, self._mask = obs, answer.mask
-        facts: Any = discounted, total, discount, length, terminated, answer.cut_short
-        info = info | Outcome(*facts).info() | {"mask": self.action_masks()}
-        return obs, total, bool(terminated), bool(truncated), info
-
-    def action_masks(self) -> np.ndarray:
-        """Which actions can be chosen now, [actions]."""
-        return np.array(self._mask)
 
 
 def from_gymnax(
@@ -278,27 +166,3 @@ def from_gymnax(
     return JaxEnv(
         env, env.default_params if params is None else params, options, gamma, render_mode
     )
-
-
-def _make(
-    world: str,
-    options: Any = None,
-    gamma: float = 0.99,
-    render_mode: str | None = None,
-    **settings: Any,
-) -> JaxEnv:
-    return from_gymnax(*envs_jax.make(world, **settings), options, gamma, render_mode)
-
-
-def _checked(action: Any, choices: int, mask: np.ndarray | None) -> int:
-    if mask is None:
-        raise gymnasium.error.ResetNeeded("call reset before step")
-    if not 0 <= (choice := int(action)) < choices:
-        raise ValueError(f"the action is {action}, but actions run from 0 to {choices - 1}")
-    return choice
-
-
-for _world in registry.WORLDS:
-    _maker: Any = partial(_make, _world)
-    _maker.metadata = JaxEnv.metadata  # which `gymnasium.make` reads for the render modes
-    gymnasium.register(f"jaxskills/{_world}-v0", _maker)
