@@ -219,7 +219,7 @@ def test_every_way_behind_gymnasium_takes_the_same_steps(monkeypatch):
         gym.from_gymnax(ROOM_ENV, params, found),
         gym.WithOptions(gym.from_gymnax(ROOM_ENV, params), found),
     ]
-    monkeypatch.setattr(gym, "semi_mdp", Executor)
+    monkeypatch.setattr(gym.compiled, "semi_mdp", Executor)
     envs.append(gym.from_gymnax(ROOM_ENV, params, found))
     traces = []
     for env in envs:
@@ -326,5 +326,5 @@ def test_remembering_answers_changes_no_step(found, monkeypatch):
         return steps
 
     remembered = trace()
-    monkeypatch.setattr(gym, "_REMEMBERED", 0)
+    monkeypatch.setattr(gym.wrapper, "_REMEMBERED", 0)
     chex.assert_trees_all_equal(remembered, trace())
