@@ -16,10 +16,9 @@ import numpy as np
 from envs_jax import layouts
 from jaxskills import dec_options, fracos, options, parallel, statistics
 from jaxskills.agents import ppo
-from jaxskills.fracos.discovery import rounds
 from jaxskills.hyperparameters import PPO, DecOptions, Fracos, QLearning
 from jaxskills.studies import combogrid, crossing
-from jaxskills.studies.config import STUDIES
+from jaxskills.studies.config import FIRST_TUNING_SEED, STUDIES
 from jaxskills.studies.navigation import transfer
 from jaxskills.studies.navigation.plan import make_plan
 from jaxskills.studies.planning import evaluation_steps
@@ -62,9 +61,10 @@ def plan_of(setting: str) -> Any:
 def hierarchy(source: str, seed: int, settings: Fracos) -> fracos.Hierarchy:
     count, budget, success_return = (plan := plan_of(source)).sources[source]
     tasks = transfer.tasks_of(plan, source, "source", seed, count)
-    rest = 3, budget, success_return, settings, QLearning(), 0.99
-    *_, (top,) = rounds([key_for(seed, source, "discovery")], transfer.ENV, [tasks], *rest)
-    return top.options
+    key = key_for(seed, source, "discovery")
+    return fracos.discover(
+        key, transfer.ENV, tasks, budget=budget, success_return=success_return, settings=settings
+    )
 
 
 def navigate(find: Callable[[str, int], options.OptionSet], setting: str) -> float:
@@ -105,7 +105,7 @@ def transfer_with(find: Callable[..., options.OptionSet], setting: str) -> float
     ]
 
     def solved(seed: int) -> np.ndarray:
-        task, found = validation_task(setting, seed), sets[(seed - tuning_seeds(1)[0]) % seeds]
+        task, found = validation_task(setting, seed), sets[(seed - FIRST_TUNING_SEED) % seeds]
         table, key = options.tabulate(study.world(), task, found), key_for(seed, setting)
         result = ppo.train(key, table, learner, marks, patience=statistics.IN_A_ROW)
         return jax.device_get(result.curve.terminated)

@@ -39,12 +39,16 @@ def test_a_run_leaves_its_folder(small_run):
     last = {x["method"]: int(x["decisions"]) for x in curves if x["steps"] == "20000"}
     assert last["ppo/dec-options"] < 0.8 * last["ppo/flat"] == 0.8 * (20_000 // 256 * 256)
     lengths = result["sources"][1]["option_lengths"]
-    # The control lasts as long as the options do on average, and guards end them early.
-    pairs = list(zip(lengths["random-options"], lengths["dec-options"], strict=True))
-    assert all(1 <= mean <= most for mean, most in pairs) and max(pairs)[0] > 1
-    assert lengths["neural-augmented"] == [1, 1, 1]
     path = small_run / "options" / "simple-crossing" / "dec-options" / "seed-1"
-    assert np.trim_zeros(options.load(path).lengths.tolist()) == lengths["dec-options"]
+    # The control lasts as long as the options do on average, and guards end them early.
+    found, tasks = options.load(path), crossing.source_tasks("simple-crossing")
+    tables = [options.tabulate(crossing.world(), task, found) for task in tasks]
+    ran = np.concatenate([x.outcome.length for x in tables])
+    starts = np.concatenate([x.available for x in tables])
+    means = [ran[starts[:, 3 + k], 3 + k].mean() for k in range(len(lengths["dec-options"]))]
+    assert lengths["random-options"] == np.rint(means).tolist()
+    assert lengths["neural-augmented"] == [1, 1, 1]
+    assert np.trim_zeros(found.lengths.tolist()) == lengths["dec-options"]
     assert len(options.load_sources(path)["policies"]) == 3
 
 

@@ -38,8 +38,10 @@ class Guard(struct.PyTreeNode):
         return (random_bits(bits, jnp.arange(len(obs))) * self.watched).sum(dtype=jnp.uint32)
 
 
-def fit(evidence: Evidence, actions: int, preconditions: bool, surprise: bool) -> Guard:
-    """The guard of some trajectories, with either rule or both."""
+def fit(evidence: Evidence, actions: int, preconditions: bool, surprise: bool) -> Guard | None:
+    """The guard of some trajectories, or None without either rule."""
+    if not (preconditions or surprise):
+        return None
     episode, step = np.nonzero(evidence.actions >= 0)
     rows = evidence.task[episode], evidence.actions[episode, step], evidence.obs[episode, step]
     # A task that does the same thing again has shown nothing new.

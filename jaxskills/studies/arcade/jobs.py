@@ -115,8 +115,8 @@ def _learn(job: Job, method: str, after: Future[None] | None, folder: Path, bars
         with store.clock("figures"), files.replacing(gif) as path:
             pictures.save_frames(path, _episode(job, end.agent))
     run = {"game": game, "method": method, "seed": seed, "steps": steps, "diverged": end.diverged}
+    usage = report.usage_row(choice_levels(end.agent.options), end.decisions, end.usage)
     for setting, levels in settings.items():
-        usage = report.usage_row(choice_levels(end.agent.options), end.decisions, end.usage)
         piece = {"curves": tuple(curves[levels]), "run": run | {"usage": usage}}
         (piece["random"],) = store.each(("random", setting), [seed], partial(_random, job, levels))
         store.put(("curves", setting, method, seed), piece)
